@@ -2,9 +2,9 @@
 //! I/O here and time is an argument, so the operator and the simulator run the same code.
 //!
 //! ```text
-//! Observation ─► Meter ─► Demand ─┬─► Forecast ─► Margin ─► the plan ─┬─► Scaler ─► Decision
-//!                  │              └─► Surge ──────► the backlog's need ┘
-//!               StepModel
+//! Observation ─► Meter ─► Demand ─┬─► Forecast + Drift, Shortfall ─► plan ─┬─► Decision
+//!                  │              └─► Surge ─────────► the backlog's need ─┘
+//!          StepModel, Answers
 //! ```
 //!
 //! Work is measured in replica-seconds: the time it would take a replica whose every step was
@@ -13,13 +13,15 @@
 //! The constants were chosen by simulation. After changing one, run the benchmark that
 //! docs/scaling.md describes.
 
+mod answers;
 mod cold_start;
 mod decision;
+mod drift;
+mod episode;
 mod forecast;
 mod interval;
 mod learned;
 mod limit;
-mod margin;
 mod meter;
 mod observation;
 mod pace;
@@ -30,6 +32,7 @@ mod queue;
 mod reason;
 mod scaler;
 mod settings;
+mod shortfall;
 mod step_model;
 mod surge;
 mod victims;

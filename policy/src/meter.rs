@@ -1,12 +1,13 @@
 //! Turns counters and gauges into the rate at which work arrives.
 //!
 //! A healthy queue is empty at 30% load and at 95% alike. What arrived is what was served plus
-//! what the queue grew by, and that holds at any load.
+//! what the queue grew by, and the growth of what running answers owe. That holds at any load.
 
 use std::collections::HashMap;
 
 use weir_metrics::{HeldLoad, Reading};
 
+use crate::answers::Answers;
 use crate::interval::Interval;
 use crate::prices::{Prices, Served};
 use crate::step_model::{Shares, StepModel};
@@ -20,21 +21,13 @@ const FULL_AFTER_READINGS: u32 = 3;
 const FULL_AFTER_HELD_SECONDS: f64 = 0.5;
 /// Intervals rebuilt from gauges are rough, so they are pooled up to this much busy time.
 const POOLED_SECONDS: f64 = 4.0;
-
-/// Rates of work, in replicas.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Demand {
-    /// Served, or added to the queue.
-    pub offered: f64,
-    /// Taken on by requests that began and will go on generating. With long answers, a change
-    /// of traffic shows here a minute before it shows in the work served.
-    pub committed: f64,
-}
+/// The most by which a waiting answer's price may differ from that of its expected tokens.
+const EXPECTATION_ERROR: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Measure {
-    /// Unknown when no serving replica could be measured.
-    pub demand: Option<Demand>,
+    /// In replicas. Unknown when no serving replica could be measured.
+    pub demand: Option<f64>,
     /// Some token was served, perhaps for a request that came and went between two readings.
     pub served: bool,
 }
@@ -43,6 +36,7 @@ pub(crate) struct Measure {
 pub(crate) struct Meter {
     model: StepModel,
     pub prices: Prices,
+    answers: Answers,
     tracks: HashMap<String, Track>,
     held: Option<HeldLoad>,
     /// Found from a replica whose running count stood still while requests waited.
@@ -67,6 +61,8 @@ struct Changes {
     served: Served,
     queued_prefill: f64,
     queued_decode: f64,
+    queued_requests: f64,
+    /// Not a change: the requests that run now.
     running: f64,
     measured: u32,
 }
@@ -94,28 +90,45 @@ impl Meter {
         }
         self.tracks.retain(|_, track| now - track.read_at <= LONGEST_GAP_SECONDS);
         self.prices.record(&changes.served, seconds);
+        self.answers.learn(&changes.served, self.prices.recent(), changes.running, seconds);
 
         let held = (!seen.gateway_unknown).then_some(seen.held);
         if let (Some(old), Some(new)) = (std::mem::replace(&mut self.held, held), held) {
             changes.queued_prefill += new.prefill_tokens_in_queue - old.prefill_tokens_in_queue;
             changes.queued_decode += new.decode_tokens_in_queue - old.decode_tokens_in_queue;
+            changes.queued_requests += new.requests_waiting - old.requests_waiting;
         }
         let known = (changes.measured > 0 || unmeasured == 0) && seconds <= LONGEST_GAP_SECONDS;
         Measure {
-            demand: known.then(|| self.demand(&changes, unmeasured, seconds)),
+            demand: known.then(|| self.work_arrived(seen, &changes, unmeasured, seconds) / seconds),
             served: changes.served.prompt + changes.served.generated > 0.0,
         }
     }
 
-    fn demand(&self, changes: &Changes, unmeasured: u32, seconds: f64) -> Demand {
+    fn work_arrived(
+        &mut self,
+        seen: &Observation,
+        changes: &Changes,
+        unmeasured: u32,
+        seconds: f64,
+    ) -> f64 {
         // Unknown is never zero: a replica that cannot be read is as busy as the others.
         let scale = 1.0 + f64::from(unmeasured) / f64::from(changes.measured.max(1));
         let served = (changes.served.prefill_work + changes.served.decode_work) * scale;
-        let queued = self.prices.work(changes.queued_prefill, changes.queued_decode).unwrap_or(0.0);
-        Demand {
-            offered: (served + queued) / seconds,
-            committed: changes.running * self.prices.decode_work_per_request() / seconds,
-        }
+        let owed = self.answers.owe(&changes.served, changes.running * scale, seconds);
+        served + owed + self.work_queued(seen, changes).unwrap_or(0.0)
+    }
+
+    /// A waiting answer has the price of a running one, so that no work seems to come or go when
+    /// it begins. Its expected tokens, which read low in a surge, only bound that price.
+    fn work_queued(&self, seen: &Observation, changes: &Changes) -> Option<f64> {
+        let waiting = seen.requests_waiting();
+        let Some(price) = self.answers.price().filter(|_| waiting > 0.0) else {
+            return self.prices.work(changes.queued_prefill, changes.queued_decode);
+        };
+        let expected = self.prices.work(0.0, seen.tokens_in_queue().1)? / waiting;
+        let price = price.max(expected / EXPECTATION_ERROR).min(expected * EXPECTATION_ERROR);
+        Some(self.prices.work(changes.queued_prefill, 0.0)? + changes.queued_requests * price)
     }
 
     /// Adds what a replica did to `changes`, if that can be known.
@@ -178,7 +191,8 @@ impl Changes {
         served.finished += finished;
         self.queued_prefill += new.prefill_tokens_in_queue - old.prefill_tokens_in_queue;
         self.queued_decode += new.decode_tokens_in_queue - old.decode_tokens_in_queue;
-        self.running += running;
+        self.queued_requests += new.requests_waiting - old.requests_waiting;
+        self.running += new.requests_running;
         self.measured += 1;
     }
 }

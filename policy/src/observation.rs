@@ -91,8 +91,12 @@ fn are_counts(numbers: &[f64]) -> bool {
 impl Observation<'_> {
     pub(crate) fn believable(&self) -> Self {
         let held = &self.held;
-        let counts =
-            [held.prefill_tokens_in_queue, held.decode_tokens_in_queue, held.longest_wait_seconds];
+        let counts = [
+            held.prefill_tokens_in_queue,
+            held.decode_tokens_in_queue,
+            held.requests_waiting,
+            held.longest_wait_seconds,
+        ];
         match are_counts(&counts) {
             true => *self,
             false => Self { held: HeldLoad::default(), gateway_unknown: true, ..*self },
@@ -122,6 +126,10 @@ impl Observation<'_> {
         self.readings().fold(held, |(prefill, decode), reading| {
             (prefill + reading.prefill_tokens_in_queue, decode + reading.decode_tokens_in_queue)
         })
+    }
+
+    pub(crate) fn requests_waiting(&self) -> f64 {
+        self.held.requests_waiting + self.readings().map(|r| r.requests_waiting).sum::<f64>()
     }
 
     pub(crate) fn has_waiting(&self) -> bool {

@@ -1,15 +1,18 @@
 //! When the size may change.
 
+use crate::episode::measuring_seconds;
 use crate::forecast::Forecast;
-use crate::surge::{Need, measuring_seconds};
+use crate::plan::Conditions;
+use crate::surge::Need;
 
-/// Under steady demand, the least time from one change to a shrink.
+/// Under steady demand, the least time between two changes.
 const STEADY_SECONDS: f64 = 3600.0;
 /// A fall in demand that ends that wait.
 const STEADY_FALL: f64 = 0.88;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
+    began: f64,
     grew: f64,
     /// The fleet last grew, was behind, or could not be seen.
     needed: f64,
@@ -20,7 +23,7 @@ pub(crate) struct Pace {
 impl Pace {
     /// A law that has just started does not know that the fleet is too large.
     pub(crate) fn new(now: f64) -> Self {
-        Self { grew: f64::NEG_INFINITY, needed: now, steady_change: None }
+        Self { began: now, grew: f64::NEG_INFINITY, needed: now, steady_change: None }
     }
 
     pub(crate) fn keep_size(&mut self, now: f64) {
@@ -45,12 +48,19 @@ impl Pace {
         }
     }
 
-    pub(crate) fn may_shrink(&self, now: f64, hold: f64, forecast: &Forecast) -> bool {
-        let settled = self.steady_change.is_some_and(|(then, level)| {
+    pub(crate) fn may_shrink(&self, conditions: &Conditions, forecast: &Forecast) -> bool {
+        let now = conditions.now;
+        now - self.began > conditions.watch_seconds()
+            && now - self.needed > conditions.hold_seconds()
+            && !self.is_settled(now, forecast)
+    }
+
+    /// Demand is steady, and the size has changed for it within the hour.
+    pub(crate) fn is_settled(&self, now: f64, forecast: &Forecast) -> bool {
+        self.steady_change.is_some_and(|(then, level)| {
             forecast.is_steady()
                 && now - then < STEADY_SECONDS
                 && forecast.level() > STEADY_FALL * level
-        });
-        now - self.needed > hold && !settled
+        })
     }
 }

@@ -3,22 +3,28 @@
 const SLOTS: usize = 8;
 
 /// The largest value of the last `window` seconds, or of up to a seventh more.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Peak {
     /// When each slot last took a value, and its largest. The newest is first.
     slots: [(f64, f64); SLOTS],
     newest_since: f64,
 }
 
+impl Default for Peak {
+    fn default() -> Self {
+        Self { slots: [(f64::NEG_INFINITY, 0.0); SLOTS], newest_since: f64::NEG_INFINITY }
+    }
+}
+
 impl Peak {
     pub(crate) fn update(&mut self, now: f64, value: f64, window: f64) -> f64 {
         if now - self.newest_since >= window / (SLOTS - 1) as f64 {
             self.slots.rotate_right(1);
-            (self.slots[0].1, self.newest_since) = (0.0, now);
+            (self.slots[0].1, self.newest_since) = (value, now);
         }
         self.slots[0] = (now, self.slots[0].1.max(value));
         let within = self.slots.iter().filter(|(until, _)| now - until <= window);
-        within.fold(0.0, |peak, (_, value)| value.max(peak))
+        within.fold(value, |peak, (_, value)| value.max(peak))
     }
 }
 

@@ -1,19 +1,25 @@
-//! The size that keeps a queue from forming: the forecast, held for a while, plus a margin.
+//! The size that keeps a queue from forming: the forecast plus a margin.
 
+use crate::drift::Drift;
 use crate::forecast::Forecast;
-use crate::margin::{Basis, Hindsight, Tick, Variability};
-use crate::meter::Demand;
 use crate::peak::Peak;
+use crate::shortfall::{Outturn, Shortfall};
+use crate::surge::Trust;
 
 /// The averages need this long to mean anything.
 const SETTLING_SECONDS: f64 = 100.0;
 const PEAK_MEMORY_SECONDS: f64 = 8.0 * 3600.0;
 /// How fast demand may rise beyond its peak, as a share each second: 15% in two minutes.
 const RECORD_GROWTH: f64 = 0.15 / 120.0;
-/// Committed work comes early and is noisy, so the forecast takes only this much of it.
-const COMMITTED_SHARE: f64 = 0.5;
 /// The standard errors of a 16-second average that are kept free.
-const BURST_ERRORS: f64 = 2.3;
+const NOISE_ERRORS: f64 = 1.4;
+/// At first this many more are, for want of the margins that are learned.
+const EARLY_ERRORS: f64 = 3.2;
+const EARLY_SECONDS: f64 = 600.0;
+/// A margin is at most this multiple of recent demand, so an idle Model keeps none.
+const WIDEST_MARGIN: f64 = 3.0;
+const SHORTEST_HOLD_SECONDS: f64 = 30.0;
+const LONGEST_WATCH_SECONDS: f64 = 480.0;
 
 /// What the plan depends on besides demand. Times are in seconds.
 #[derive(Clone, Copy, Debug)]
@@ -22,19 +28,19 @@ pub(crate) struct Conditions {
     pub cold_start: f64,
     pub allowed_wait: f64,
     pub scale_down_delay: Option<f64>,
-    /// During a surge, the most demand that is believed. A heap of work that comes all at once
-    /// looks for a moment like an enormous rate.
-    pub credible_demand: Option<f64>,
+    pub trust: Trust,
 }
 
 impl Conditions {
-    fn credible(&self) -> f64 {
-        self.credible_demand.unwrap_or(f64::INFINITY)
-    }
-
     /// Shrinking by mistake costs a cold start, so slow starters wait longer.
     pub(crate) fn hold_seconds(&self) -> f64 {
-        let own = || (65.0 * (self.cold_start / 120.0).powf(0.75)).max(30.0);
+        let own = || (65.0 * (self.cold_start / 120.0).powf(0.75)).max(SHORTEST_HOLD_SECONDS);
+        self.scale_down_delay.unwrap_or_else(own)
+    }
+
+    /// How long a law that has just started watches the traffic before its first shrink.
+    pub(crate) fn watch_seconds(&self) -> f64 {
+        let own = || (1.5 * self.cold_start).min(LONGEST_WATCH_SECONDS).max(self.hold_seconds());
         self.scale_down_delay.unwrap_or_else(own)
     }
 }
@@ -43,7 +49,6 @@ impl Conditions {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Plan {
     pub level: f64,
-    /// The highest forecast of the hold.
     pub forecast: f64,
     pub size: f64,
     /// The least to shrink to. It leaves room, so that noise does not undo the change, and it
@@ -54,66 +59,71 @@ pub(crate) struct Plan {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Planner {
     pub forecast: Forecast,
-    hindsight: Hindsight,
-    variability: Variability,
-    held_forecast: Peak,
+    drift: Drift,
+    shortfall: Shortfall,
+    held_size: Peak,
     held_demand: Peak,
     peak_demand: Peak,
 }
 
 impl Planner {
-    pub(crate) fn observe(&mut self, demand: Demand, seconds: f64) {
-        self.forecast.observe(demand.offered + COMMITTED_SHARE * demand.committed, seconds);
-    }
-
-    /// Call after `observe`, with the same demand.
-    pub(crate) fn plan(&mut self, demand: Demand, seconds: f64, conditions: &Conditions) -> Plan {
-        let Conditions { now, cold_start, allowed_wait, .. } = *conditions;
-        if conditions.credible_demand.is_none() {
+    /// Call once the forecast has observed the last `seconds`.
+    pub(crate) fn plan(&mut self, seconds: f64, conditions: &Conditions) -> Plan {
+        let Conditions { now, cold_start, allowed_wait, trust, .. } = *conditions;
+        let believed = |demand: f64| demand.min(trust.most_demand.unwrap_or(f64::INFINITY));
+        if trust.most_demand.is_none() {
             self.forecast.learn_noise(seconds);
         }
-        let (hold, credible) = (conditions.hold_seconds(), conditions.credible());
-        let level = self.forecast.level().min(credible);
-        let ahead = (level + self.forecast.rise(cold_start)).min(credible);
-        let forecast = self.held_forecast.update(now, ahead, hold);
-        let basis = Basis { forecast, ceiling: self.ceiling(level, conditions) };
-        if self.forecast.seconds_seen() > SETTLING_SECONDS {
-            let weight = self.forecast.mean_over(16.0);
-            let tick = Tick { seconds, offered: demand.offered, weight, allowed_wait };
-            self.hindsight.replay(now, basis, cold_start, &tick);
-            self.variability.observe(level, seconds);
+        let settled = self.forecast.seconds_seen() > SETTLING_SECONDS;
+        let level = believed(self.forecast.level());
+        let rise = if settled && trust.in_trend { self.forecast.rise(cold_start) } else { 0.0 };
+        let forecast = believed(level + rise);
+        let hold = conditions.hold_seconds();
+        let lately = believed(self.forecast.mean_over((hold / 2.0).min(32.0)));
+        let lately = self.held_demand.update(now, lately, hold);
+        let needed = believed(self.forecast.size_for_wait(allowed_wait));
+        if settled {
+            // The hold carries the fleet through a dip, so the way back up is no surprise.
+            let forecast = forecast.max(0.8 * lately);
+            self.shortfall.observe(Outturn { now, seconds, forecast, needed }, cold_start);
+        }
+        if settled && trust.in_trend {
+            self.drift.observe(self.forecast.movement(), level, seconds);
         }
 
-        let size = self.with_headroom(basis, cold_start);
-        let slack = match self.forecast.is_steady() {
-            true => 2.0 * self.forecast.noise(512.0) + 0.1 * forecast.sqrt(),
-            false => 0.05 * forecast.sqrt(),
+        // An owner who sets a scale-down delay has said how long a peak is to be remembered.
+        let (peak, ceiling) = match conditions.scale_down_delay {
+            Some(delay) => {
+                let recent = believed(self.forecast.mean_over((delay / 4.0).min(16.0)));
+                let peak = self.peak_demand.update(now, recent, delay);
+                (peak, peak * (1.0 + (RECORD_GROWTH * cold_start).max(0.05)))
+            }
+            None => {
+                let recent = if settled { needed.max(level) } else { 0.0 };
+                (self.peak_demand.update(now, recent, PEAK_MEMORY_SECONDS), f64::INFINITY)
+            }
         };
-        let lately = self.forecast.mean_over(hold / 2.0).min(credible);
-        let floor = (size + slack).max(self.held_demand.update(now, lately, hold));
+        let margin = self.margin(peak - level, cold_start).min(WIDEST_MARGIN * lately);
+        let size = (forecast + margin).min(ceiling);
+        let held = conditions.scale_down_delay.unwrap_or(SHORTEST_HOLD_SECONDS);
+        let held = self.held_size.update(now, size, held).min(ceiling);
+        let floor = (held + self.slack(level)).max(lately);
         Plan { level: level.min(size), forecast: forecast.min(size), size, floor }
     }
 
-    /// Enough for what hindsight shows, for surprises, and for ordinary bursts.
-    fn with_headroom(&self, basis: Basis, cold_start: f64) -> f64 {
-        let needed = self.hindsight.margin(self.variability.mean());
-        let margin = needed.max(self.variability.allowance(cold_start));
-        let bursts =
-            BURST_ERRORS * (1.0 + self.variability.ignorance()) * self.forecast.noise(16.0);
-        let usual = self.forecast.mean_over(256.0).min(basis.forecast);
-        basis.with(margin).max((usual + bursts).min(basis.ceiling))
+    /// Demand comes back to heights that it has reached far more readily than it breaks records,
+    /// so the room kept for shortfalls ends at the peak.
+    fn margin(&self, below_peak: f64, cold_start: f64) -> f64 {
+        let early = (-self.forecast.seconds_seen() / EARLY_SECONDS).exp();
+        let noise = (NOISE_ERRORS + EARLY_ERRORS * early) * self.forecast.noise(16.0);
+        let up_to_peak = |replicas: f64| replicas.min(below_peak).max(0.0);
+        let ramps =
+            self.drift.replicas(cold_start) + up_to_peak(self.shortfall.beyond_drift(cold_start));
+        noise + ramps.max(up_to_peak(self.shortfall.bursts()))
     }
 
-    /// Demand comes back to levels that it has had far more readily than it breaks records, so
-    /// headroom ends a little above the peak. An owner who sets a scale-down delay has said how
-    /// long a peak is to be remembered.
-    fn ceiling(&mut self, level: f64, conditions: &Conditions) -> f64 {
-        let (recent, memory) = match conditions.scale_down_delay {
-            Some(delay) => (self.forecast.mean_over((delay / 4.0).min(16.0)), delay),
-            None => (self.forecast.mean_over(16.0).max(level), PEAK_MEMORY_SECONDS),
-        };
-        let peak =
-            self.peak_demand.update(conditions.now, recent.min(conditions.credible()), memory);
-        peak * (1.0 + (RECORD_GROWTH * conditions.cold_start).max(0.05))
+    fn slack(&self, level: f64) -> f64 {
+        let doubt = if self.forecast.is_steady() { 2.0 * self.forecast.noise(512.0) } else { 0.0 };
+        doubt + 0.1 * level.sqrt()
     }
 }

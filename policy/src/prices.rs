@@ -68,6 +68,10 @@ impl Prices {
         self.recent = recent;
     }
 
+    pub(crate) fn recent(&self) -> &Served {
+        &self.recent
+    }
+
     /// Until one kind of token has been seen, it is priced as the other.
     pub(crate) fn work(&self, prefill_tokens: f64, decode_tokens: f64) -> Option<f64> {
         let (prefill, decode) = (self.prefill.or(self.decode)?, self.decode.or(self.prefill)?);
@@ -78,13 +82,5 @@ impl Prices {
     pub(crate) fn tokens_per_second(&self) -> Option<f64> {
         let (prompt, generated) = (self.recent.prompt + 1.0, self.recent.generated + 1.0);
         Some((prompt + generated) / self.work(prompt, generated)?)
-    }
-
-    /// The work that a request still has before it when its first token is out. It is zero for an
-    /// engine that does not count finished requests.
-    pub(crate) fn decode_work_per_request(&self) -> f64 {
-        let Served { started, finished, decode_work, .. } = self.recent;
-        // At first much has been done for requests of which few have finished.
-        if finished >= 1.0 { decode_work / finished.max(started / 2.0) } else { 0.0 }
     }
 }

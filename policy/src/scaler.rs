@@ -114,25 +114,28 @@ impl Scaler {
         }
         let queue = Queue::new(seen, settings.target, &self.meter.prices, now - clocks.queue_empty);
         if let Some((demand, seconds)) = demand.zip(seconds) {
-            self.planner.observe(demand, seconds);
+            self.planner.forecast.observe(demand, seconds);
         }
 
-        let forecast = &self.planner.forecast;
-        let scene = Scene { seen, queue: &queue, forecast, target: settings.target, cold_start };
+        let (target, forecast) = (settings.target, &mut self.planner.forecast);
         if let Some(seconds) = seconds {
             clocks.measured = now;
-            self.surge.observe(&scene, demand.map(|d| d.offered + d.committed), seconds);
+            let scene = Scene { seen, queue: &queue, forecast, target, cold_start };
+            if let Some(leap) = self.surge.observe(&scene, demand, seconds) {
+                forecast.restart(leap);
+            }
         }
+        let scene = Scene { seen, queue: &queue, forecast, target, cold_start };
         let need = self.surge.need(&scene);
         let conditions = Conditions {
             now,
             cold_start,
             allowed_wait: queue.target_seconds.unwrap_or(0.0),
             scale_down_delay: settings.scale_down_delay.map(|delay| delay.as_secs_f64()),
-            credible_demand: self.surge.credible_demand(&scene),
+            trust: self.surge.trust(&scene),
         };
-        if let Some((demand, seconds)) = demand.zip(seconds) {
-            self.plan = self.planner.plan(demand, seconds, &conditions);
+        if let Some(seconds) = demand.and(seconds) {
+            self.plan = self.planner.plan(seconds, &conditions);
         }
 
         if seen.is_incomplete() || need.is_some() {
@@ -156,10 +159,17 @@ impl Scaler {
         if desired == 0 {
             return (wanted, wanted, if wanted == 1 { Cause::Wake } else { cause });
         }
-        let grows = demand > f64::from(desired) * need.map_or(1.0, |need| need.dead_band)
+        // A settled fleet gives up a quarter of its margin before it changes again.
+        let urgent = match cause {
+            Cause::Plan(plan) if pace.is_settled(conditions.now, &self.planner.forecast) => {
+                plan.size - (plan.size - plan.forecast) / 4.0
+            }
+            _ => demand,
+        };
+        let grows = urgent > f64::from(desired) * need.map_or(1.0, |need| need.dead_band)
             && pace.may_grow(conditions.now, *need, conditions.cold_start);
         let shrinks = queue.pressure < BACKLOG_PRESSURE
-            && pace.may_shrink(conditions.now, conditions.hold_seconds(), &self.planner.forecast);
+            && pace.may_shrink(conditions, &self.planner.forecast);
         let size = match (grows, shrinks) {
             (true, _) => wanted,
             (_, true) => (self.plan.floor.ceil() as u32).clamp(1, desired),

@@ -5,22 +5,20 @@
 //! heap of requests from a new rate. The second comes when the rate has been measured, and goes
 //! all the way.
 
+use crate::episode::{Episode, Rate};
 use crate::forecast::Forecast;
 use crate::queue::Queue;
 use crate::{Observation, ReplicaState, Target};
 
 /// Beyond the arrivals, to work off the backlog. More would be idle soon after it came.
-const CATCH_UP: f64 = 0.2;
+const CATCH_UP: f64 = 0.15;
 /// Demand over the ready replicas at which a surge begins, whatever the queue.
 const OUTRUN: f64 = 1.2;
 /// Under steady demand, a queue up to this multiple of its target is chance.
 const STEADY_TOLERANCE: f64 = 2.0;
 const TOLERANCE_MEMORY_SECONDS: f64 = 3600.0;
-
-/// How long a rate must be watched before it is acted on in full.
-pub(crate) fn measuring_seconds(cold_start: f64) -> f64 {
-    (cold_start.sqrt() * 1.1).min(15.0)
-}
+/// A backlog's answers begin together, and so end together. Their waves last about this long.
+const ECHO_SECONDS: f64 = 600.0;
 
 /// What a surge is judged by.
 #[derive(Clone, Copy)]
@@ -37,19 +35,18 @@ pub(crate) struct Surge {
     episode: Option<Episode>,
     /// The pressure of bursts that passed before a new replica could have helped.
     tolerated: f64,
+    /// What is left of the last leap's echo.
+    echo_seconds: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Episode {
-    seconds: f64,
-    /// The recent mean demand, leaving out the second in which the episode began.
-    rate: f64,
-    rate_seconds: f64,
-    peak_pressure: f64,
-    /// When no pod was left starting, in the episode's seconds.
-    staffed_at: f64,
-    /// The time and the queue's work when the last newcomer had taken its first batch.
-    baseline: Option<(f64, f64)>,
+/// How far the plan may believe the forecast.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trust {
+    /// Set during a surge. A heap of work that comes all at once looks for a moment like an
+    /// enormous rate.
+    pub most_demand: Option<f64>,
+    /// Whether a movement of the averages is one of the traffic, and no leap or echo of a leap.
+    pub in_trend: bool,
 }
 
 /// The size that a surge calls for.
@@ -69,7 +66,15 @@ pub(crate) struct Need {
 }
 
 impl Surge {
-    pub(crate) fn observe(&mut self, scene: &Scene, demand: Option<f64>, seconds: f64) {
+    /// Returns the rate of a leap, at the moment when it has been measured.
+    pub(crate) fn observe(
+        &mut self,
+        scene: &Scene,
+        demand: Option<f64>,
+        seconds: f64,
+    ) -> Option<Rate> {
+        let leaping = self.episode.is_some_and(|episode| episode.is_leap());
+        self.echo_seconds = if leaping { ECHO_SECONDS } else { self.echo_seconds - seconds };
         self.tolerated *= (-seconds / TOLERANCE_MEMORY_SECONDS).exp();
         let capacity = f64::from(scene.seen.ready().max(1));
         let demand_now = scene.forecast.level().min(scene.forecast.mean_over(0.0));
@@ -79,35 +84,29 @@ impl Surge {
                 self.episode.take().filter(|episode| episode.seconds < scene.cold_start / 2.0);
             self.tolerated =
                 self.tolerated.max(passed.map_or(0.0, |episode| episode.peak_pressure));
-            return;
+            return None;
         }
-        if let Some(episode) = &mut self.episode {
-            episode.seconds += seconds;
-            if let Some(demand) = demand {
-                let memory = 3.0 * measuring_seconds(scene.cold_start);
-                episode.rate_seconds = (episode.rate_seconds + seconds).min(memory).max(seconds);
-                episode.rate += (demand - episode.rate) * seconds / episode.rate_seconds;
-            }
-        }
-        let episode = self.episode.get_or_insert_default();
-        episode.peak_pressure = episode.peak_pressure.max(scene.queue.pressure);
-        if scene.seen.desired > scene.seen.ready() {
-            (episode.staffed_at, episode.baseline) = (episode.seconds, None);
-        } else if episode.seconds - episode.staffed_at >= measuring_seconds(scene.cold_start) {
-            episode.baseline =
-                episode.baseline.or(scene.queue.work.map(|work| (episode.seconds, work)));
-        }
+        let Some(episode) = &mut self.episode else {
+            self.episode = Some(Episode::begin(scene));
+            return None;
+        };
+        episode.go_on(scene, demand, seconds)
     }
 
-    /// The most demand that the plan should believe, during a surge.
-    pub(crate) fn credible_demand(&self, scene: &Scene) -> Option<f64> {
+    pub(crate) fn trust(&self, scene: &Scene) -> Trust {
         let ready = f64::from(scene.seen.ready());
-        Some(match self.episode?.rate(scene) {
+        let rate = self.episode.map(|episode| episode.rate(scene));
+        let most_demand = rate.map(|rate| match rate {
             None => ready,
-            // A leap looks like a steep trend, and is none.
+            // A jump looks like a steep trend, and is none.
             Some(rate) if rate > 1.5 * ready => rate,
             Some(rate) => rate * 1.25,
-        })
+        });
+        Trust { most_demand, in_trend: rate != Some(None) && !self.is_echoing() }
+    }
+
+    fn is_echoing(&self) -> bool {
+        self.echo_seconds > 0.0 || self.episode.is_some_and(|episode| episode.is_leap())
     }
 
     pub(crate) fn need(&self, scene: &Scene) -> Option<Need> {
@@ -119,14 +118,17 @@ impl Surge {
         // Pods that cannot start make the backlog grow, and more of them would not shrink it.
         let stuck = seen.count(|state| is_stuck(state, cold_start)) > 0;
         let standing = episode.is_standing(scene);
-        let falling = !standing && rate.is_some() && episode.rate < ready;
+        let falling = !standing && episode.is_outpaced(scene);
+        // Once a leap's backlog is gone, full batches let the queue touch its target again.
+        let aftershock = self.is_echoing() && !episode.is_leap();
 
         let for_backlog = if stuck { 0.0 } else { clearing };
         let for_arrivals = rate.map_or(0.0, |rate| rate + clearing.min(CATCH_UP * rate));
         let for_target = match scene.target {
             Target::TokensInQueue(each) if queue.work.is_none() => queue.tokens / each.max(1.0),
-            _ if standing => ready * queue.pressure.sqrt().min(2.0),
+            _ if standing => ready * queue.pressure.sqrt().min(episode.growth(scene)).min(2.0),
             _ if falling || episode.staffed_at > 0.0 => 0.0,
+            _ if aftershock && scene.forecast.level() < ready => 0.0,
             _ => ready + 1.0,
         };
         let size = if self.will_pass(&episode, scene) {
@@ -134,9 +136,9 @@ impl Surge {
         } else {
             for_backlog.max(for_arrivals).max(for_target)
         };
-        let in_hand = rate.is_some() && !standing && (falling || episode.staffed_at > 0.0);
-        let noise = scene.forecast.noise(episode.rate_seconds) / episode.rate.max(1.0);
-        let dead_band = if in_hand { (1.08 + 2.0 * noise).min(1.0 + CATCH_UP) } else { 1.0 };
+        let in_hand =
+            rate.is_some() && !standing && (falling || aftershock || episode.staffed_at > 0.0);
+        let dead_band = if in_hand { (1.08 + 2.0 * episode.doubt(scene)).min(1.2) } else { 1.0 };
         Some(Need { size, seconds: episode.seconds, rate, work_left, dead_band, standing })
     }
 
@@ -151,26 +153,6 @@ impl Surge {
             && episode.seconds
                 < (scene.cold_start / 2.0).max(if steady_traffic { 60.0 } else { 0.0 })
             && scene.forecast.level() < f64::from(scene.seen.ready())
-    }
-}
-
-impl Episode {
-    /// Every replica has come, and the queue neither falls nor grows. Clients that wait for one
-    /// answer before they ask again do this: they send just what is served, and hide their demand.
-    fn is_standing(&self, scene: &Scene) -> bool {
-        self.baseline.zip(scene.queue.work).is_some_and(|((then, before), work)| {
-            let seconds = self.seconds - then;
-            let served = seconds * f64::from(scene.seen.ready());
-            seconds >= scene.cold_start / 3.0 && (-0.03..0.1).contains(&((work - before) / served))
-        })
-    }
-
-    /// The rate of arrival, once enough of it has been seen, less what noise may have added.
-    fn rate(&self, scene: &Scene) -> Option<f64> {
-        (self.rate_seconds >= measuring_seconds(scene.cold_start)).then(|| {
-            let doubt = scene.forecast.noise(self.rate_seconds);
-            (self.rate - doubt.min(0.1 * self.rate)).max(0.0)
-        })
     }
 }
 

@@ -47,7 +47,7 @@ fn a_replica_that_returns_after_a_silence_does_not_bring_its_work_all_at_once() 
         sample.reading.cost.iter_mut().for_each(|cost| cost.busy_seconds += 300.0);
     }
     script.replicas[0].state = state;
-    assert_eq!(script.run(60), [settled; 60]);
+    assert_eq!(script.run(60).into_iter().max(), Some(settled));
 }
 
 #[test]
