@@ -86,8 +86,8 @@ def main_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
     yield "hour-code", overlaid(data.completions, 30, 5)
 
 
-def held_out_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
-    """Other pairings, rates, paces and shapes. The law's constants were not chosen on these."""
+def tuning_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
+    """Other pairings, rates, paces and shapes, on which to try a change to the law."""
     rotated = data.peaky[50:] + data.peaky[:50]
     mixes = in_turn(2700, (data.documents, 6), (data.code, 45), (data.reasoning, 10))
     wave = [1 + 0.6 * math.sin(index / 7) for index in range(73)]
@@ -104,7 +104,28 @@ def held_out_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
     yield "tenants-documents", overlaid(data.mooncake, 4, 20)
 
 
-SETS = {"main": main_set, "held-out": held_out_set}
+def held_out_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
+    """For measuring only. Once a constant has been chosen on these, they must be replaced."""
+    mixes = in_turn(2400, (data.reasoning, 16), (data.chat, 80), (data.documents, 7))
+    shifted = data.busy[72:] + data.busy[:72]
+    ramp = [1 + index / 27 for index in range(55)]
+    jobs = [2.0 if index % 45 in (20, 21, 22) else 1.0 for index in range(541)]
+    blend = overlaid(data.conversations, 9, 38) + overlaid(data.completions, 14, 39)
+    yield "peaky-code", along(data.peaky, lambda _: (data.code, 70), 31)
+    yield "busy-chat", along(data.busy, lambda _: (data.chat, 85), 32)
+    yield "reversed-reasoning", along(data.peaky[::-1], lambda _: (data.reasoning, 12), 33)
+    yield "reversed-documents", along(data.busy[::-1], lambda _: (data.documents, 12), 34)
+    yield "peaky-mixed", along(data.peaky, mixes, 35)
+    yield "real-time-documents", along(data.peaky, lambda _: (data.documents, 7), 36, step=600)
+    yield "shifted-reasoning", along(shifted, lambda _: (data.reasoning, 18), 37)
+    yield "ramp-chat", along(ramp, lambda _: (data.chat, 90), 42)
+    yield "jobs-code", along(jobs, lambda _: (data.code, 65), 43, step=20)
+    yield "blend-hour", sorted(blend)
+    yield "chat-hour", overlaid(data.conversations, 27, 40)
+    yield "documents-hour", overlaid(data.mooncake, 3, 41)
+
+
+SETS = {"main": main_set, "tuning": tuning_set, "held-out": held_out_set}
 
 
 def main() -> None:
