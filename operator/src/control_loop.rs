@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout_at};
 
 use crate::admin::Pulse;
 use crate::clock::Clock;
@@ -18,7 +18,7 @@ use crate::writer::Writer;
 use crate::writes::Receipt;
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// From asking the pods to deciding. An answer that takes longer counts in the next round.
+/// The longest from asking the pods to deciding. An answer that takes longer counts in the next round.
 const TIME_TO_ANSWER: Duration = Duration::from_millis(300);
 
 pub(crate) struct ControlLoop {
@@ -36,13 +36,15 @@ struct Term {
     controller: Controller,
     collector: Collector,
     last_round: Option<Instant>,
+    /// When the pods were asked, until that round is decided.
+    asked: Option<Instant>,
 }
 
 impl ControlLoop {
     pub(crate) async fn run(mut self) {
         let clock = Clock::start();
-        let start = Instant::now();
-        let (mut ask, mut decide) = (ticker(start), ticker(start + TIME_TO_ANSWER));
+        let mut ask = interval(PERIOD);
+        ask.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut term: Option<Term> = None;
         let mut writes = JoinSet::<Receipt>::new();
         loop {
@@ -56,9 +58,11 @@ impl ControlLoop {
                     }
                     if let Some(term) = &mut term {
                         term.collector.ask(&self.cluster);
+                        // A round that is overdue keeps its deadline.
+                        term.asked.get_or_insert_with(Instant::now);
                     }
                 }
-                _ = decide.tick() => {
+                () = time_to_decide(term.as_ref()) => {
                     if let Some(term) = &mut term {
                         self.decide(term, &mut writes, clock);
                     }
@@ -80,10 +84,12 @@ impl ControlLoop {
             controller: Controller::new(self.config.clone(), self.metrics.clone()),
             collector: Collector::new(clock),
             last_round: None,
+            asked: None,
         })
     }
 
     fn decide(&self, term: &mut Term, writes: &mut JoinSet<Receipt>, clock: Clock) {
+        term.asked = None;
         let (loads, polls) = term.collector.gather();
         for batch in term.controller.round(&self.cluster, loads, clock.now()) {
             writes.spawn(self.writer.clone().run(batch));
@@ -93,9 +99,12 @@ impl ControlLoop {
     }
 }
 
-/// Skipping keeps the two tickers in step after a pause.
-fn ticker(start: Instant) -> Interval {
-    let mut ticker = interval_at(start, PERIOD);
-    ticker.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    ticker
+/// A burst is met as soon as the pods have told of it, and a silent pod holds nobody up for long.
+async fn time_to_decide(term: Option<&Term>) {
+    match term {
+        Some(Term { collector, asked: Some(asked), .. }) => {
+            _ = timeout_at(*asked + TIME_TO_ANSWER, collector.all_answered()).await;
+        }
+        _ => std::future::pending().await,
+    }
 }

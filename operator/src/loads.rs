@@ -1,16 +1,17 @@
 //! Reads `/load` from every sidecar and gateway, once a round.
 //!
-//! Each pod has a task and a connection of its own, and nobody waits for an answer: a slow or
+//! Each pod has a task and a connection of its own, and no round needs every answer: a slow or
 //! dead pod leaves its own entry stale, and that is all.
 
 mod connection;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use weir_crds::{GATEWAY_ADMIN_PORT, SIDECAR_PORT};
 use weir_metrics::{GatewayLoad, Load};
@@ -65,6 +66,13 @@ impl Collector {
         self.gateways.ask(cluster.gateways.values(), &mut self.loads.gateways);
     }
 
+    /// Ends when every pod has answered the last `ask`, or failed to. It may be dropped and
+    /// called again.
+    pub(crate) async fn all_answered(&self) {
+        self.sidecars.all_answered().await;
+        self.gateways.all_answered().await;
+    }
+
     /// The answers that have come so far.
     pub(crate) fn gather(&mut self) -> (&Loads, Tally) {
         let mut tally = Tally::default();
@@ -80,7 +88,9 @@ struct Poller<T> {
     port: u16,
     body_bytes: usize,
     clock: Clock,
-    rounds: watch::Sender<u64>,
+    round: u64,
+    /// Starts a round. Each pod's task adds a permit when its attempt has ended.
+    rounds: watch::Sender<Arc<Semaphore>>,
     targets: HashMap<String, Target>,
     /// Holds at most one attempt for each pod and round, and is emptied every round.
     sender: mpsc::UnboundedSender<Attempt<T>>,
@@ -96,8 +106,8 @@ struct Target {
 impl<T: DeserializeOwned + Default + Send + 'static> Poller<T> {
     fn new(port: u16, body_bytes: usize, clock: Clock) -> Self {
         let (sender, attempts) = mpsc::unbounded_channel();
-        let rounds = watch::Sender::new(0);
-        Self { port, body_bytes, clock, rounds, targets: HashMap::new(), sender, attempts }
+        let rounds = watch::Sender::new(Arc::new(Semaphore::new(0)));
+        Self { port, body_bytes, clock, round: 0, rounds, targets: HashMap::new(), sender, attempts }
     }
 
     fn ask<'a>(
@@ -105,7 +115,8 @@ impl<T: DeserializeOwned + Default + Send + 'static> Poller<T> {
         pods: impl Iterator<Item = &'a Pod>,
         heard: &mut HashMap<String, Heard<T>>,
     ) {
-        let round = *self.rounds.borrow() + 1;
+        self.round += 1;
+        let round = self.round;
         for pod in pods {
             let Some(address) = pod.ip.map(|ip| SocketAddr::new(ip, self.port)) else { continue };
             match self.targets.get_mut(&pod.uid) {
@@ -119,7 +130,12 @@ impl<T: DeserializeOwned + Default + Send + 'static> Poller<T> {
         }
         self.targets.retain(|_, target| target.last_round == round);
         heard.retain(|uid, _| self.targets.contains_key(uid));
-        self.rounds.send_replace(round);
+        self.rounds.send_replace(Arc::new(Semaphore::new(0)));
+    }
+
+    async fn all_answered(&self) {
+        let ended = self.rounds.borrow().clone();
+        _ = ended.acquire_many(self.targets.len() as u32).await;
     }
 
     fn spawn(&self, uid: String, address: SocketAddr) -> AbortOnDropHandle<()> {
@@ -128,8 +144,10 @@ impl<T: DeserializeOwned + Default + Send + 'static> Poller<T> {
         let mut connection = Connection::new(address, self.body_bytes);
         AbortOnDropHandle::new(tokio::spawn(async move {
             while rounds.changed().await.is_ok() {
+                let ended = rounds.borrow_and_update().clone();
                 let answer = connection.get_load().await;
                 let _ = sender.send((uid.clone(), answer.map(|load| (load, clock.uptime()))));
+                ended.add_permits(1);
             }
         }))
     }

@@ -73,3 +73,17 @@ async fn a_sidecar_that_never_answers_delays_no_other_and_a_pod_that_left_is_for
     poller.ask(pods[1..].iter(), &mut heard);
     assert_eq!(Vec::from_iter(heard.keys()), ["live"]);
 }
+
+#[tokio::test]
+async fn a_round_is_complete_once_every_pod_has_answered_that_round() {
+    let live = sidecar(r#"{"ageSeconds": 0}"#.to_owned()).await;
+    let pods = [pod("first", live), pod("second", live)];
+    let mut poller = Poller::<Load>::new(live.port(), SIDECAR_BODY_BYTES, Clock::start());
+    let (mut heard, mut tally) = (HashMap::new(), Tally::default());
+    for round in 1..=3 {
+        poller.ask(pods.iter(), &mut heard);
+        poller.all_answered().await;
+        poller.gather(&mut heard, &mut tally);
+        assert_eq!(tally.answered, 2 * round);
+    }
+}
