@@ -26,7 +26,7 @@ STARTUP_SECONDS = 20
 TARGET, MAX_REPLICAS = 4096, 12
 
 # The HPA looks every 15 s. The bursts start this long after a look, which samples that evenly.
-PHASES = (2.5, 7.5, 12.5)
+PHASES = (1.5, 4.5, 7.5, 10.5, 13.5)
 # Between the runs' starts, so that no two of them start pods at once.
 STAGGER_SECONDS = 45
 
@@ -92,7 +92,9 @@ def replay(namespace: Namespace, scaler: str, number: int, delay: float) -> Run:
         onset = time.monotonic() + BEFORE[0]
         counted = counter.submit(count_pods, model, bench)
         time.sleep(BEFORE[0] - 1)
-        crossed, grew = model.time_next_scale_up(TARGET).result()
+        # Each is timed at its own write, so the operator's relay is not held against the HPA.
+        count = Model.size if scaler == "weir" else Model.asked_size
+        crossed, grew = model.time_next_scale_up(TARGET, count).result()
         report = json.loads(bench.communicate()[0])
     return Run(
         scaler,

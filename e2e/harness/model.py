@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,10 @@ class Model:
         """The count that the operator wrote to the Deployment."""
         return int(kube.get("deployments", self.namespace, f"{self.name}-weir")["spec"]["replicas"])
 
+    def asked_size(self) -> int:
+        """The count that was written to the Model's scale subresource, as an HPA does."""
+        return int(kube.get("models", self.namespace, self.name)["spec"].get("replicas", 1))
+
     def pods(self) -> list[Pod]:
         return find_pods(self.namespace, f"weir.dev/model={self.name}")
 
@@ -67,19 +72,25 @@ class Model:
         held = self.held("prefillTokensInQueue", "decodeTokensInQueue")
         return held + sum(pod.metric("vllm:total_tokens_in_queue") for pod in self.ready_pods())
 
-    def time_next_scale_up(self, target: float) -> Future[tuple[float, float]]:
-        """When the queue crosses `target` for each replica, and when the fleet then grows.
+    def time_next_scale_up(
+        self, target: float, count: Callable[["Model"], int] = size
+    ) -> Future[tuple[float, float]]:
+        """When the queue crosses `target` for each replica, and when `count` then grows.
 
         Call it before the load starts. The first time is that of the last look which found the
         queue under target, so the distance between the two errs on the long side.
         """
-        size, start = self.size(), time.monotonic()
+        size, start = count(self), time.monotonic()
         assert self.tokens_in_queue() <= target * size, "the queue is over its target already"
-        return ThreadPoolExecutor(1).submit(self._watch_for_growth, size, target * size, start)
+        return ThreadPoolExecutor(1).submit(
+            self._watch_for_growth, lambda: count(self) > size, target * size, start
+        )
 
-    def _watch_for_growth(self, size: int, limit: float, start: float) -> tuple[float, float]:
+    def _watch_for_growth(
+        self, has_grown: Callable[[], bool], limit: float, start: float
+    ) -> tuple[float, float]:
         under, crossed = start, False
-        while self.size() <= size:
+        while not has_grown():
             now = time.monotonic()
             assert now - start < PATIENCE, f"{self.name} did not grow"
             if not crossed and not (crossed := self.tokens_in_queue() > limit):
