@@ -18,6 +18,7 @@ mod profile;
 mod run;
 mod scenario;
 mod sweep;
+mod threshold;
 mod trace;
 
 pub use plot::plot;

@@ -7,10 +7,8 @@ use crate::law::Law;
 use crate::peers::Signal;
 use crate::policy::Variant;
 use crate::run::run;
+use crate::threshold;
 use crate::{Outcome, Policy, Scenario, ScenarioError, Trace};
-
-/// Thresholds are bisected until they are this close.
-const PRECISION: f64 = 1.02;
 
 /// One run.
 #[derive(Clone, Debug)]
@@ -96,16 +94,17 @@ impl Search<'_> {
 
     fn tune(&self, variant: Variant) -> Vec<Trial> {
         let mut trials = Vec::new();
-        let mut attains = |number| {
+        let mut cost_if_attained = |number| {
             trials.push(self.run_peer(variant, number));
-            trials[trials.len() - 1].outcome.attainment >= self.scenario.goal
+            let outcome = &trials[trials.len() - 1].outcome;
+            (outcome.attainment >= self.scenario.goal).then_some(outcome.mean_replicas)
         };
         match self.threshold_range(variant) {
-            Some((safe, bold)) => bisect_threshold(safe, bold, attains),
+            Some((safe, bold)) => threshold::search(safe, bold, cost_if_attained),
             None => {
                 let settings = &self.scenario.settings;
                 let sizes = Vec::from_iter(settings.min_replicas.max(1)..=settings.max_replicas);
-                _ = sizes.partition_point(|&size| !attains(size.into()));
+                _ = sizes.partition_point(|&size| cost_if_attained(size.into()).is_none());
                 trials.dedup_by(|a, b| a.setting == b.setting);
             }
         }
@@ -136,16 +135,4 @@ impl Search<'_> {
             }
         })
     }
-}
-
-fn bisect_threshold(mut safe: f64, mut bold: f64, mut attains: impl FnMut(f64) -> bool) {
-    while bold / safe > PRECISION {
-        let threshold = three_digits((safe * bold).sqrt());
-        *(if attains(threshold) { &mut safe } else { &mut bold }) = threshold;
-    }
-}
-
-/// A number that someone would type into a manifest, and within 0.5% of the one given.
-fn three_digits(number: f64) -> f64 {
-    format!("{number:.2e}").parse().unwrap_or(number)
 }
