@@ -107,7 +107,16 @@ impl<T: DeserializeOwned + Default + Send + 'static> Poller<T> {
     fn new(port: u16, body_bytes: usize, clock: Clock) -> Self {
         let (sender, attempts) = mpsc::unbounded_channel();
         let rounds = watch::Sender::new(Arc::new(Semaphore::new(0)));
-        Self { port, body_bytes, clock, round: 0, rounds, targets: HashMap::new(), sender, attempts }
+        Self {
+            port,
+            body_bytes,
+            clock,
+            round: 0,
+            rounds,
+            targets: HashMap::new(),
+            sender,
+            attempts,
+        }
     }
 
     fn ask<'a>(

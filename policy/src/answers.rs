@@ -7,6 +7,12 @@ use crate::prices::Served;
 
 /// An answer's price is averaged over this long, while as many begin as end.
 const PRICE_MEMORY_SECONDS: f64 = 300.0;
+/// Fewer answers than this give no price. So few are served as smoothly as they can be counted.
+const FEWEST_ANSWERS: f64 = 30.0;
+/// The latest price is of this share of the running answers, or of twice the fewest, and of this
+/// many seconds at most.
+const LATEST_SHARE: f64 = 0.7;
+const LATEST_SECONDS: f64 = 45.0;
 /// The gap between the two counts at which an interval has half its weight.
 const IMBALANCE: f64 = 0.04;
 /// Where answers have become this much cheaper or dearer, the traffic is of another kind. Cheaper
@@ -18,14 +24,16 @@ const DEARER: f64 = 1.3;
 const OWED_SHARES: (f64, f64, f64) = (0.1, 0.9, 2.0);
 /// A wrong price is made good over this long.
 const CORRECTION_SECONDS: f64 = 200.0;
+/// With this many answers running, half of what they owe counts.
+const FEW_RUNNING: f64 = 10.0;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Answers {
     usual: Mean,
     /// Over about the last turnover of the fleet's batches.
     latest: Mean,
-    /// In replica-seconds.
-    owed: f64,
+    /// In replica-seconds. Unknown without a price.
+    owed: Option<f64>,
 }
 
 /// Fading sums of work, and of the answers that it made.
@@ -42,7 +50,7 @@ impl Mean {
     }
 
     fn price(self) -> Option<f64> {
-        (self.answers >= 1.0).then(|| self.work / self.answers)
+        (self.answers >= FEWEST_ANSWERS).then(|| self.work / self.answers)
     }
 }
 
@@ -66,9 +74,10 @@ impl Answers {
         let fading = seconds / PRICE_MEMORY_SECONDS;
         self.usual.add(weight * fading, weight * served.decode_work, weight * answers);
 
-        let turnover = served.finished / (0.7 * running).max(50.0);
-        self.latest.add(seconds / 45.0 + turnover, served.decode_work, served.finished);
-        if let Some((usual, latest)) = self.price().zip(self.latest.price()) {
+        let turnover = served.finished / (LATEST_SHARE * running).max(2.0 * FEWEST_ANSWERS);
+        self.latest.add(seconds / LATEST_SECONDS + turnover, served.decode_work, served.finished);
+        if let Some(usual) = self.price() {
+            let latest = self.latest.price().unwrap_or(f64::INFINITY);
             let least = recent.decode_work / started.max(finished) / DEARER;
             self.usual.work = usual.max(least).min(CHEAPER * latest) * self.usual.answers;
         }
@@ -76,11 +85,19 @@ impl Answers {
 
     /// By how much the work that `running` answers still owe has grown.
     pub(crate) fn owe(&mut self, served: &Served, running: f64, seconds: f64) -> f64 {
+        let before = self.owed.take();
         let Some(price) = self.price() else { return 0.0 };
         let ((least, usual, most), whole) = (OWED_SHARES, running * price);
-        let counted = self.owed + served.started * price - served.decode_work;
+        // Answers that ran before there was a price, as after a restart, did not arrive just now.
+        let Some(before) = before else {
+            self.owed = Some(usual * whole);
+            return 0.0;
+        };
+        let counted = before + served.started * price - served.decode_work;
         let correction = (usual * whole - counted) * (seconds / CORRECTION_SECONDS).min(1.0);
         let owed = (counted + correction).max(least * whole).min(most * whole);
-        owed - std::mem::replace(&mut self.owed, owed)
+        self.owed = Some(owed);
+        // Where answers are few, each would look like a burst.
+        (owed - before) * running / (running + FEW_RUNNING)
     }
 }

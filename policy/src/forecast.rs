@@ -14,10 +14,9 @@ const SHORTEST_BELIEVED: usize = 2;
 /// Noise is measured on this average and the two after it.
 const NOISE_FROM: usize = 3;
 const NOISE_MEMORY_SECONDS: f64 = 900.0;
-/// The standard errors by which a level, a trend and a movement must stand out.
+/// The standard errors by which a level, and a trend, must stand out.
 const LEVEL_DOUBT: f64 = 2.7;
 const TREND_DOUBT: f64 = 2.0;
-const MOVEMENT_DOUBT: f64 = 2.2;
 /// The level itself is about this much behind.
 const TREND_LAG_SECONDS: f64 = 12.0;
 /// When a rise first stands out from the noise, the averages show about a third of its slope.
@@ -139,13 +138,6 @@ impl Forecast {
         let slope = TREND_GAIN * gap.max(0.0) / (SPANS[long] - SPANS[short]);
         let steepest = STEEPEST_RISE * (TREND_LIFE_SECONDS / seconds).min(1.0).powf(0.75);
         (slope * (seconds + TREND_LAG_SECONDS)).min(steepest * self.level())
-    }
-
-    /// How far the last minute's demand is above that of the last few, beyond what noise explains.
-    pub(crate) fn movement(&self) -> f64 {
-        let gap = self.mean_over(64.0) - self.mean_over(256.0);
-        let doubt = MOVEMENT_DOUBT * self.noise(64.0);
-        gap - gap.max(-doubt).min(doubt)
     }
 
     /// About the fewest replicas that would serve the last half minute's work within `wait`.

@@ -37,6 +37,8 @@ pub(crate) struct Meter {
     model: StepModel,
     pub prices: Prices,
     answers: Answers,
+    /// What a waiting answer cost when one last waited.
+    waiting_price: Option<f64>,
     tracks: HashMap<String, Track>,
     held: Option<HeldLoad>,
     /// Found from a replica whose running count stood still while requests waited.
@@ -121,14 +123,18 @@ impl Meter {
 
     /// A waiting answer has the price of a running one, so that no work seems to come or go when
     /// it begins. Its expected tokens, which read low in a surge, only bound that price.
-    fn work_queued(&self, seen: &Observation, changes: &Changes) -> Option<f64> {
+    fn work_queued(&mut self, seen: &Observation, changes: &Changes) -> Option<f64> {
         let waiting = seen.requests_waiting();
-        let Some(price) = self.answers.price().filter(|_| waiting > 0.0) else {
-            return self.prices.work(changes.queued_prefill, changes.queued_decode);
+        if waiting > 0.0 {
+            let expected = self.prices.work(0.0, seen.tokens_in_queue().1)? / waiting;
+            let (least, most) = (expected / EXPECTATION_ERROR, expected * EXPECTATION_ERROR);
+            self.waiting_price = self.answers.price().map(|price| price.max(least).min(most));
+        }
+        let answers = match self.waiting_price {
+            Some(price) => changes.queued_requests * price,
+            None => self.prices.work(0.0, changes.queued_decode)?,
         };
-        let expected = self.prices.work(0.0, seen.tokens_in_queue().1)? / waiting;
-        let price = price.max(expected / EXPECTATION_ERROR).min(expected * EXPECTATION_ERROR);
-        Some(self.prices.work(changes.queued_prefill, 0.0)? + changes.queued_requests * price)
+        Some(self.prices.work(changes.queued_prefill, 0.0)? + answers)
     }
 
     /// Adds what a replica did to `changes`, if that can be known.
@@ -181,7 +187,7 @@ impl Changes {
         let (served, Shares { prefill, decode, fixed }) = (&mut self.served, shares);
         let running = new.requests_running - old.requests_running;
         let finished = new.served.requests_finished.zip(old.served.requests_finished);
-        let finished = finished.map_or(0.0, |(new, old)| new - old);
+        let finished = finished.map_or(0.0, |(new, old)| (new - old).max(0.0));
         served.prompt += interval.prompt;
         served.generated += interval.generated;
         served.prefill_work += busy * prefill;

@@ -18,6 +18,9 @@ const EARLY_ERRORS: f64 = 3.2;
 const EARLY_SECONDS: f64 = 600.0;
 /// A margin is at most this multiple of recent demand, so an idle Model keeps none.
 const WIDEST_MARGIN: f64 = 3.0;
+/// The hold carries a fleet through a dip, so the way back up from below this share of recent
+/// demand is no shortfall.
+const DIP_SHARE: f64 = 0.8;
 const SHORTEST_HOLD_SECONDS: f64 = 30.0;
 const LONGEST_WATCH_SECONDS: f64 = 480.0;
 
@@ -83,12 +86,11 @@ impl Planner {
         let lately = self.held_demand.update(now, lately, hold);
         let needed = believed(self.forecast.size_for_wait(allowed_wait));
         if settled {
-            // The hold carries the fleet through a dip, so the way back up is no surprise.
-            let forecast = forecast.max(0.8 * lately);
+            let forecast = forecast.max(DIP_SHARE * lately);
             self.shortfall.observe(Outturn { now, seconds, forecast, needed }, cold_start);
         }
         if settled && trust.in_trend {
-            self.drift.observe(self.forecast.movement(), level, seconds);
+            self.drift.observe(now, &self.forecast, seconds);
         }
 
         // An owner who sets a scale-down delay has said how long a peak is to be remembered.
@@ -103,27 +105,28 @@ impl Planner {
                 (self.peak_demand.update(now, recent, PEAK_MEMORY_SECONDS), f64::INFINITY)
             }
         };
-        let margin = self.margin(peak - level, cold_start).min(WIDEST_MARGIN * lately);
-        let size = (forecast + margin).min(ceiling);
+        let margin = self.margin((peak - level).max(0.0), cold_start);
+        let size_with = |widest: f64| (forecast + margin.min(widest * lately)).min(ceiling);
+        // The bound multiplies noise, so a wider one applies on the way down.
+        let (size, roomy) = (size_with(WIDEST_MARGIN), size_with(WIDEST_MARGIN + 1.0));
         let held = conditions.scale_down_delay.unwrap_or(SHORTEST_HOLD_SECONDS);
-        let held = self.held_size.update(now, size, held).min(ceiling);
-        let floor = (held + self.slack(level)).max(lately);
+        let held = self.held_size.update(now, roomy, held).min(ceiling);
+        let floor = (held + self.slack(lately)).max(lately);
         Plan { level: level.min(size), forecast: forecast.min(size), size, floor }
     }
 
-    /// Demand comes back to heights that it has reached far more readily than it breaks records,
-    /// so the room kept for shortfalls ends at the peak.
+    /// Demand comes back to heights that it has reached far more readily than it breaks records.
+    /// So only noise, and drift that has been upwards, earn room above the peak.
     fn margin(&self, below_peak: f64, cold_start: f64) -> f64 {
         let early = (-self.forecast.seconds_seen() / EARLY_SECONDS).exp();
         let noise = (NOISE_ERRORS + EARLY_ERRORS * early) * self.forecast.noise(16.0);
-        let up_to_peak = |replicas: f64| replicas.min(below_peak).max(0.0);
-        let ramps =
-            self.drift.replicas(cold_start) + up_to_peak(self.shortfall.beyond_drift(cold_start));
-        noise + ramps.max(up_to_peak(self.shortfall.bursts()))
+        let shortfall = self.shortfall.beyond_drift(cold_start).min(below_peak);
+        let drift = self.drift.replicas(cold_start, below_peak - shortfall);
+        noise + (drift + shortfall).max(self.shortfall.bursts().min(below_peak))
     }
 
-    fn slack(&self, level: f64) -> f64 {
+    fn slack(&self, demand: f64) -> f64 {
         let doubt = if self.forecast.is_steady() { 2.0 * self.forecast.noise(512.0) } else { 0.0 };
-        doubt + 0.1 * level.sqrt()
+        doubt + 0.1 * demand.sqrt()
     }
 }

@@ -4,9 +4,12 @@ use crate::peak::Peak;
 
 /// What comes this suddenly is a burst, and no forecast could have seen it.
 const SUDDEN_SECONDS: f64 = 45.0;
-/// Bursts recur, as from a job that runs by the clock, so they are remembered for hours.
-const SUDDEN: Memory = Memory { learning: 20.0, forgetting: 10_000.0 };
+const SUDDEN: Memory = Memory { learning: 11.0, forgetting: 300.0 };
+/// Bursts recur. This outlasts the pause of a job that runs once an hour.
+const BURST_MEMORY_SECONDS: f64 = 3700.0;
 const ANY: Memory = Memory { learning: 30.0, forgetting: 2300.0 };
+/// Up to this cold start a shortfall counts in full.
+const QUICK_START_SECONDS: f64 = 50.0;
 
 /// Time constants, in seconds.
 #[derive(Clone, Copy)]
@@ -19,6 +22,8 @@ struct Memory {
 pub(crate) struct Shortfall {
     any: Gap,
     sudden: Gap,
+    largest_sudden: Peak,
+    bursts: f64,
 }
 
 /// The replicas by which the need has lately exceeded the least forecast before it. Shrinking
@@ -42,15 +47,18 @@ impl Shortfall {
     pub(crate) fn observe(&mut self, outturn: Outturn, cold_start: f64) {
         self.any.observe(outturn, cold_start, ANY);
         self.sudden.observe(outturn, cold_start.min(SUDDEN_SECONDS), SUDDEN);
+        self.bursts =
+            self.largest_sudden.update(outturn.now, self.sudden.replicas, BURST_MEMORY_SECONDS);
     }
 
     /// The longer the cold start, the more of a shortfall is drift, which has its own margin.
     pub(crate) fn beyond_drift(&self, cold_start: f64) -> f64 {
-        self.any.replicas * (50.0 / cold_start).sqrt().min(1.0)
+        self.any.replicas * (QUICK_START_SECONDS / cold_start).sqrt().min(1.0)
     }
 
+    /// The largest of the last hour.
     pub(crate) fn bursts(&self) -> f64 {
-        self.sudden.replicas
+        self.bursts
     }
 }
 

@@ -19,6 +19,8 @@ const STEADY_TOLERANCE: f64 = 2.0;
 const TOLERANCE_MEMORY_SECONDS: f64 = 3600.0;
 /// A backlog's answers begin together, and so end together. Their waves last about this long.
 const ECHO_SECONDS: f64 = 600.0;
+/// A surge that ended with no queue was a false alarm, and stays in the averages about this long.
+const FALSE_ALARM_SECONDS: f64 = 20.0;
 
 /// What a surge is judged by.
 #[derive(Clone, Copy)]
@@ -35,14 +37,15 @@ pub(crate) struct Surge {
     episode: Option<Episode>,
     /// The pressure of bursts that passed before a new replica could have helped.
     tolerated: f64,
-    /// What is left of the last leap's echo.
+    /// What is left of the last leap's echo, and of the last false alarm.
     echo_seconds: f64,
+    false_alarm_seconds: f64,
 }
 
 /// How far the plan may believe the forecast.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Trust {
-    /// Set during a surge. A heap of work that comes all at once looks for a moment like an
+    /// Set around a surge. A heap of work that comes all at once looks for a moment like an
     /// enormous rate.
     pub most_demand: Option<f64>,
     /// Whether a movement of the averages is one of the traffic, and no leap or echo of a leap.
@@ -75,15 +78,19 @@ impl Surge {
     ) -> Option<Rate> {
         let leaping = self.episode.is_some_and(|episode| episode.is_leap());
         self.echo_seconds = if leaping { ECHO_SECONDS } else { self.echo_seconds - seconds };
+        self.false_alarm_seconds -= seconds;
         self.tolerated *= (-seconds / TOLERANCE_MEMORY_SECONDS).exp();
         let capacity = f64::from(scene.seen.ready().max(1));
         let demand_now = scene.forecast.level().min(scene.forecast.mean_over(0.0));
         let outrun = demand_now > OUTRUN * capacity;
         if scene.queue.pressure <= 1.0 && !outrun {
-            let passed =
-                self.episode.take().filter(|episode| episode.seconds < scene.cold_start / 2.0);
-            self.tolerated =
-                self.tolerated.max(passed.map_or(0.0, |episode| episode.peak_pressure));
+            let ended = self.episode.take()?;
+            if ended.seconds < scene.cold_start / 2.0 {
+                self.tolerated = self.tolerated.max(ended.peak_pressure);
+            }
+            if ended.peak_pressure <= 1.0 {
+                self.false_alarm_seconds = FALSE_ALARM_SECONDS;
+            }
             return None;
         }
         let Some(episode) = &mut self.episode else {
@@ -102,7 +109,11 @@ impl Surge {
             Some(rate) if rate > 1.5 * ready => rate,
             Some(rate) => rate * 1.25,
         });
-        Trust { most_demand, in_trend: rate != Some(None) && !self.is_echoing() }
+        let false_alarm = self.false_alarm_seconds > 0.0;
+        Trust {
+            most_demand: most_demand.or(false_alarm.then_some(ready)),
+            in_trend: rate != Some(None) && !false_alarm && !self.is_echoing(),
+        }
     }
 
     fn is_echoing(&self) -> bool {
@@ -126,7 +137,9 @@ impl Surge {
         let for_arrivals = rate.map_or(0.0, |rate| rate + clearing.min(CATCH_UP * rate));
         let for_target = match scene.target {
             Target::TokensInQueue(each) if queue.work.is_none() => queue.tokens / each.max(1.0),
-            _ if standing => ready * queue.pressure.sqrt().min(episode.growth(scene)).min(2.0),
+            _ if standing => {
+                ready * queue.pressure.sqrt().min(episode.growth(scene).powi(2)).min(2.0)
+            }
             _ if falling || episode.staffed_at > 0.0 => 0.0,
             _ if aftershock && scene.forecast.level() < ready => 0.0,
             _ => ready + 1.0,

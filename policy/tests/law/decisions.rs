@@ -103,6 +103,22 @@ fn clients_that_wait_for_each_answer_get_their_replicas_within_a_few_cold_starts
 }
 
 #[test]
+fn such_clients_treble_a_large_fleet_within_five_rounds() {
+    let mut script = Script::new(20);
+    (script.streams, script.settings.max_replicas) = (16.0, 60);
+    script.run(120);
+    (script.streams, script.settings.target) = (FULL, Target::TokensInQueue(100.0));
+    let mut rounds = 0;
+    for _ in 0..90 {
+        let before = script.size();
+        script.hold(50_000.0);
+        rounds += u32::from(script.tick().replicas > before);
+        script.finish_starting();
+    }
+    assert!(script.size() == 60 && rounds <= 5, "{} replicas in {rounds} rounds", script.size());
+}
+
+#[test]
 fn new_limits_apply_at_once_and_say_so() {
     let mut script = Script::new(6);
     script.gateway_unknown = true;

@@ -38,7 +38,7 @@ fn a_counter_reset_is_neither_a_lull_nor_a_burst() {
 #[test]
 fn a_replica_that_returns_after_a_silence_does_not_bring_its_work_all_at_once() {
     let mut script = Script::new(4);
-    script.streams = 14.0;
+    script.streams = 16.0;
     let settled = script.run(120)[119];
     let mut state = std::mem::replace(&mut script.replicas[0].state, ReplicaState::Ready(None));
     script.run(300);
@@ -47,7 +47,7 @@ fn a_replica_that_returns_after_a_silence_does_not_bring_its_work_all_at_once() 
         sample.reading.cost.iter_mut().for_each(|cost| cost.busy_seconds += 300.0);
     }
     script.replicas[0].state = state;
-    assert_eq!(script.run(60).into_iter().max(), Some(settled));
+    assert_eq!(script.run(60), [settled; 60]);
 }
 
 #[test]
@@ -61,6 +61,16 @@ fn a_restarted_law_keeps_the_size_of_a_busy_fleet() {
         script.scaler = Scaler::new(learned);
         assert_eq!(script.run(60), [settled; 60]);
     }
+}
+
+#[test]
+fn a_restarted_law_does_not_take_the_long_answers_that_are_running_for_arrivals() {
+    let mut script = Script::new(20);
+    (script.streams, script.answer_tokens) = (16.0, Some(1500.0));
+    let settled = script.run(300)[299];
+    script.scaler = Scaler::new(script.scaler.learned());
+    let sizes = script.run(300);
+    assert!(sizes.iter().all(|size| (17..=settled).contains(size)), "{settled}, then {sizes:?}");
 }
 
 #[test]
@@ -87,6 +97,7 @@ proptest! {
         readings in prop::collection::vec((any_number(), any_number(), any_number(), any::<bool>()), 1..60),
     ) {
         let mut script = Script::new(3);
+        script.answer_tokens = Some(20.0);
         if token_target {
             script.settings.target = Target::TokensInQueue(100.0);
         }

@@ -21,6 +21,8 @@ pub(crate) struct Script {
     /// How much longer than usual steps take.
     pub slowdown: f64,
     pub cost_counters: bool,
+    /// If set, engines count an answer as finished for every so many tokens.
+    pub answer_tokens: Option<f64>,
     second: u64,
     created: u32,
 }
@@ -45,6 +47,7 @@ impl Script {
             streams: 0.0,
             slowdown: 1.0,
             cost_counters: true,
+            answer_tokens: None,
             second: 1000,
             created: 0,
         };
@@ -119,11 +122,14 @@ impl Script {
 
     fn serve(&mut self, index: usize) {
         let (streams, cost_counters) = (self.streams, self.cost_counters);
+        let answer_tokens = self.answer_tokens;
         let busy = streams.min(1.0);
         let steps = busy / (self.slowdown * (0.02 + 0.001 * streams));
         let reading = self.reading(index);
         reading.requests_running = streams;
         reading.served.generated_tokens += steps * streams;
+        reading.served.requests_finished =
+            answer_tokens.map(|each| (reading.served.generated_tokens / each).floor());
         if cost_counters {
             let cost = reading.cost.get_or_insert(CostCounters::default());
             cost.steps += steps;

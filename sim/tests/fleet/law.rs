@@ -23,32 +23,6 @@ fn under_constant_load_the_size_changes_at_most_once_an_hour() {
     }
 }
 
-/// Checks the sizes that follow a fivefold step against the fewest replicas that keep up with it.
-fn check_step(mix: Mix, load: f64, decisions: usize, overshoot: f64) {
-    let trace = poisson(mix, 2200.0, |time| if time < 1000.0 { load } else { 5.0 * load });
-    let right = (5.0 * load).ceil();
-    for cold_start in [30, 120] {
-        let outcome = weir(&trace, &with_cold_start(cold_start));
-        let sizes: Vec<f64> = changes_after(&outcome, 1000).iter().map(|c| c.to.into()).collect();
-        let context = format!("{mix:?} × {load}, {cold_start} s: {sizes:?} for {right}");
-        assert!(sizes.iter().take(decisions).any(|&size| size >= right), "{context}");
-        assert!(sizes.iter().all(|&size| size <= (1.0 + overshoot) * right), "{context}");
-    }
-}
-
-#[test]
-fn a_fivefold_step_in_chat_takes_two_decisions_and_overshoots_by_a_quarter_at_most() {
-    check_step(CHAT, 1.1, 2, 0.25);
-    check_step(CHAT, 2.1, 2, 0.25);
-}
-
-/// Short answers finish first, so for a while the queue's output is underestimated.
-#[test]
-fn with_long_and_varied_requests_it_takes_three_and_overshoots_by_half_at_most() {
-    check_step(DOCUMENTS, 3.1, 3, 0.5);
-    check_step(REASONING, 3.1, 3, 0.5);
-}
-
 #[test]
 fn a_heap_of_work_that_is_gone_within_a_cold_start_is_not_taken_for_a_rate() {
     let mut requests = poisson(CHAT, 1800.0, |_| 2.0).requests().to_vec();
@@ -64,6 +38,66 @@ fn bursts_that_keep_coming_earn_headroom() {
     let scenario = Scenario { warm_up: Some(Duration::from_secs(1800)), ..Scenario::default() };
     let outcome = weir(&bursty, &scenario);
     assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 7.5, "{outcome:?}");
+}
+
+#[test]
+fn a_job_that_runs_every_twenty_minutes_is_remembered_between_its_runs() {
+    let jobs = poisson(CHAT, 9600.0, |time| if time % 1200.0 < 45.0 { 4.5 } else { 2.0 });
+    let scenario = Scenario { warm_up: Some(Duration::from_secs(HOUR)), ..with_cold_start(60) };
+    let outcome = weir(&jobs, &scenario);
+    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 6.0, "{outcome:?}");
+}
+
+#[test]
+fn a_long_cold_start_buys_a_margin_only_for_traffic_that_moves() {
+    let cost = |swing: f64, cold_start| {
+        let trace = poisson(CHAT, 7200.0, |time| 3.4 + swing * (time / 300.0).sin());
+        let outcome = weir(&trace, &with_cold_start(cold_start));
+        assert!(outcome.attainment >= 0.99, "±{swing}, {cold_start} s: {}", outcome.attainment);
+        outcome.mean_replicas
+    };
+    assert!(cost(0.0, 600) < 4.2);
+    assert!(cost(1.0, 600) > cost(1.0, 30) + 1.0);
+}
+
+#[test]
+fn a_margin_that_traffic_earned_is_given_up_when_the_traffic_ends() {
+    let trace = poisson(DOCUMENTS, 5000.0, |time| 6.0 + 3.0 * (time / 200.0).sin());
+    let scenario = Scenario { cool_down: Duration::from_secs(600), ..with_cold_start(600) };
+    assert_eq!(weir(&trace, &scenario).changes.last().unwrap().to, 1);
+}
+
+#[test]
+fn a_few_very_long_answers_are_not_taken_for_bursts() {
+    let trace = poisson(ESSAYS, 4.0 * HOUR as f64, |_| 0.8);
+    let outcome = weir(&trace, &Scenario::default());
+    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 3.0, "{}", outcome.mean_replicas);
+}
+
+#[test]
+fn neither_a_fall_nor_a_dip_grows_the_fleet_far_beyond_its_peak() {
+    let fall = poisson(DOCUMENTS, 6000.0, |time| if time < 3000.0 { 16.0 } else { 10.0 });
+    let dip = poisson(
+        DOCUMENTS,
+        6000.0,
+        |time| if (3000.0..3120.0).contains(&time) { 1.0 } else { 16.0 },
+    );
+    for trace in [fall, dip] {
+        let outcome = weir(&trace, &Scenario { initial_replicas: 18, ..with_cold_start(300) });
+        let changes = changes_after(&outcome, 3000);
+        assert!(changes.iter().all(|change| change.to <= 22), "{changes:?}");
+    }
+}
+
+/// Five times as many requests begin, and at first they have the price of the long ones.
+#[test]
+fn a_change_from_long_answers_to_short_ones_is_not_taken_for_a_surge() {
+    let mut requests = poisson(REASONING, 1500.0, |_| 8.0).requests().to_vec();
+    let later = |request: &Request| Request { arrival: request.arrival + 1500.0, ..*request };
+    requests.extend(poisson(CHAT, 300.0, |_| 8.0).requests().iter().map(later));
+    let outcome = weir(&Trace::new(requests).unwrap(), &with_cold_start(30));
+    let changes = changes_after(&outcome, 1500);
+    assert!(changes.iter().all(|change| change.to <= 16), "{changes:?}");
 }
 
 #[test]

@@ -3,4 +3,5 @@
 mod bug_reports;
 mod comparison;
 mod law;
+mod step;
 mod traffic;

@@ -11,6 +11,9 @@ pub(crate) struct Mix(f64, f64, f64);
 pub(crate) const CHAT: Mix = Mix(1200.0, 200.0, 19.3);
 pub(crate) const DOCUMENTS: Mix = Mix(12_000.0, 300.0, 1.77);
 pub(crate) const REASONING: Mix = Mix(800.0, 1500.0, 3.55);
+pub(crate) const ESSAYS: Mix = Mix(20_000.0, 12_000.0, 0.027);
+/// The rate holds once every request has been given the mean lengths.
+pub(crate) const ONE_LENGTH: Mix = Mix(1000.0, 1000.0, 7.41);
 pub(crate) const PREFILL_ONLY: Mix = Mix(8000.0, 1.0, 4.4);
 
 /// Poisson arrivals with exponential lengths. `load` gives the replicas' worth at each time.
