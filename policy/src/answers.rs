@@ -34,6 +34,7 @@ pub(crate) struct Answers {
     latest: Mean,
     /// In replica-seconds. Unknown without a price.
     owed: Option<f64>,
+    running: f64,
 }
 
 /// Fading sums of work, and of the answers that it made.
@@ -85,7 +86,7 @@ impl Answers {
 
     /// By how much the work that `running` answers still owe has grown.
     pub(crate) fn owe(&mut self, served: &Served, running: f64, seconds: f64) -> f64 {
-        let before = self.owed.take();
+        let (before, ran) = (self.owed.take(), std::mem::replace(&mut self.running, running));
         let Some(price) = self.price() else { return 0.0 };
         let ((least, usual, most), whole) = (OWED_SHARES, running * price);
         // Answers that ran before there was a price, as after a restart, did not arrive just now.
@@ -93,6 +94,9 @@ impl Answers {
             self.owed = Some(usual * whole);
             return 0.0;
         };
+        // Nor did those of a replica that has come into view, and those of a lost one were real.
+        let unexplained = running - ran - (served.started - served.finished);
+        let before = before + unexplained * usual * price;
         let counted = before + served.started * price - served.decode_work;
         let correction = (usual * whole - counted) * (seconds / CORRECTION_SECONDS).min(1.0);
         let owed = (counted + correction).max(least * whole).min(most * whole);

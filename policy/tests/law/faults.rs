@@ -66,11 +66,11 @@ fn a_restarted_law_keeps_the_size_of_a_busy_fleet() {
 #[test]
 fn a_restarted_law_does_not_take_the_long_answers_that_are_running_for_arrivals() {
     let mut script = Script::new(20);
-    (script.streams, script.answer_tokens) = (16.0, Some(1500.0));
-    let settled = script.run(300)[299];
+    (script.streams, script.answer_tokens) = (16.0, Some(6000.0));
+    script.settings.min_replicas = 20;
+    script.run(300);
     script.scaler = Scaler::new(script.scaler.learned());
-    let sizes = script.run(300);
-    assert!(sizes.iter().all(|size| (17..=settled).contains(size)), "{settled}, then {sizes:?}");
+    assert_eq!(script.run(300), [20; 300]);
 }
 
 #[test]

@@ -122,14 +122,14 @@ impl Script {
 
     fn serve(&mut self, index: usize) {
         let (streams, cost_counters) = (self.streams, self.cost_counters);
-        let answer_tokens = self.answer_tokens;
+        let (answer_tokens, stagger) = (self.answer_tokens, (index as f64 * 0.618).fract());
         let busy = streams.min(1.0);
         let steps = busy / (self.slowdown * (0.02 + 0.001 * streams));
         let reading = self.reading(index);
         reading.requests_running = streams;
         reading.served.generated_tokens += steps * streams;
         reading.served.requests_finished =
-            answer_tokens.map(|each| (reading.served.generated_tokens / each).floor());
+            answer_tokens.map(|each| (reading.served.generated_tokens / each + stagger).floor());
         if cost_counters {
             let cost = reading.cost.get_or_insert(CostCounters::default());
             cost.steps += steps;
