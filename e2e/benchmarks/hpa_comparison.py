@@ -26,7 +26,8 @@ STARTUP_SECONDS = 20
 TARGET, MAX_REPLICAS = 4096, 12
 
 # The HPA looks every 15 s. The bursts start this long after a look, which samples that evenly.
-PHASES = (1.5, 4.5, 7.5, 10.5, 13.5)
+# More runs than three of each would not fit on the node.
+PHASES = (2.5, 7.5, 12.5)
 # Between the runs' starts, so that no two of them start pods at once.
 STAGGER_SECONDS = 45
 
@@ -60,6 +61,8 @@ def start_model(namespace: Namespace, scaler: str, number: int) -> Model:
         autoscaling = {"maxReplicas": MAX_REPLICAS, "targetTokensInQueue": TARGET}
         model = namespace.fake_model(name, *flags, autoscaling=autoscaling)
         model.wait_for_replicas(1)
+        # That wait ends on one of the operator's looks, so sample its second evenly too.
+        time.sleep(number / len(PHASES))
         return model
     model = namespace.fake_model(name, *flags)
     model.wait_for_replicas(1)
@@ -149,6 +152,8 @@ def main() -> None:
         namespace.delete()
     print(json.dumps({"runs": [asdict(run) for run in runs]}))
     print_table(runs)
+    slowest = max(run.cold_start for run in runs)
+    assert slowest < 2 * STARTUP_SECONDS, f"pods took {slowest} s to start: the node was overloaded"
     cold_start = statistics.median(run.cold_start for run in runs)
     print(json.dumps({"predicted": predict(cold_start)}, indent=2))
 
