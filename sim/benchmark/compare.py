@@ -47,6 +47,10 @@ def main() -> None:
         cells = " | ".join(cell(policy, *column[policy]) for column in columns)
         mean = geometric_mean(column[policy][0] for column in columns)
         print(f"| {policy} | {cells} | {mean:.2f} |")
+    if {"weir", "best peer"} <= columns[0].keys():
+        ratios = [column["weir"][0] / column["best peer"][0] for column in columns]
+        cells = " | ".join(f"{ratio:.2f}" for ratio in [*ratios, geometric_mean(ratios)])
+        print(f"| weir / best peer | {cells} |")
 
 
 if __name__ == "__main__":
