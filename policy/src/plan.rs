@@ -116,7 +116,7 @@ impl Planner {
     }
 
     /// Demand comes back to heights that it has reached far more readily than it breaks records.
-    /// So only noise, and drift that has been upwards, earn room above the peak.
+    /// So only noise and some kinds of drift earn room above the peak.
     fn margin(&self, below_peak: f64, cold_start: f64) -> f64 {
         let early = (-self.forecast.seconds_seen() / EARLY_SECONDS).exp();
         let noise = (NOISE_ERRORS + EARLY_ERRORS * early) * self.forecast.noise(16.0);

@@ -60,6 +60,14 @@ fn a_long_cold_start_buys_a_margin_only_for_traffic_that_moves() {
     assert!(cost(1.0, 600) > cost(1.0, 30) + 1.0);
 }
 
+/// The swell is too slow to stand out from one minute to the next.
+#[test]
+fn a_slow_swell_in_noisy_traffic_earns_room_for_a_steeper_rise() {
+    let load = |time: f64| 5.0 + (time / 900.0).sin() + ((time - 9000.0) / 150.0).clamp(0.0, 3.5);
+    let outcome = weir(&poisson(DOCUMENTS, 3.0 * HOUR as f64, load), &with_cold_start(600));
+    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 10.0, "{outcome:?}");
+}
+
 #[test]
 fn a_margin_that_traffic_earned_is_given_up_when_the_traffic_ends() {
     let trace = poisson(DOCUMENTS, 5000.0, |time| 6.0 + 3.0 * (time / 200.0).sin());
