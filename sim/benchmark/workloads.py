@@ -20,6 +20,7 @@ Mix = tuple[list[Size], float]
 
 STEP = 200.0
 """Seconds between a curve's points. They were 600 s apart, so a day plays in eight hours."""
+HELD_OUT_SEED = 1
 
 
 class Data:
@@ -105,24 +106,26 @@ def tuning_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
 
 
 def held_out_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
-    """For measuring only. Once a constant has been chosen on these, they must be replaced."""
-    mixes = in_turn(2400, (data.reasoning, 16), (data.chat, 80), (data.documents, 7))
-    shifted = data.busy[72:] + data.busy[:72]
-    ramp = [1 + index / 27 for index in range(55)]
-    jobs = [2.0 if index % 45 in (20, 21, 22) else 1.0 for index in range(541)]
-    blend = overlaid(data.conversations, 9, 38) + overlaid(data.completions, 14, 39)
-    yield "peaky-code", along(data.peaky, lambda _: (data.code, 70), 31)
-    yield "busy-chat", along(data.busy, lambda _: (data.chat, 85), 32)
-    yield "reversed-reasoning", along(data.peaky[::-1], lambda _: (data.reasoning, 12), 33)
-    yield "reversed-documents", along(data.busy[::-1], lambda _: (data.documents, 12), 34)
-    yield "peaky-mixed", along(data.peaky, mixes, 35)
-    yield "real-time-documents", along(data.peaky, lambda _: (data.documents, 7), 36, step=600)
-    yield "shifted-reasoning", along(shifted, lambda _: (data.reasoning, 18), 37)
-    yield "ramp-chat", along(ramp, lambda _: (data.chat, 90), 42)
-    yield "jobs-code", along(jobs, lambda _: (data.code, 65), 43, step=20)
-    yield "blend-hour", sorted(blend)
-    yield "chat-hour", overlaid(data.conversations, 27, 40)
-    yield "documents-hour", overlaid(data.mooncake, 3, 41)
+    """Drawn at random, for measuring only. Once a constant has been chosen on these, change the
+    seed. Days outnumber hours two to one, as in the main set.
+    """
+    rng = random.Random(HELD_OUT_SEED)
+    kinds: dict[str, Mix] = {
+        "chat": (data.chat, 80),
+        "code": (data.code, 60),
+        "documents": (data.documents, 8),
+        "reasoning": (data.reasoning, 18),
+    }
+    for index, (name, (choices, rate)) in enumerate(3 * list(kinds.items())):
+        curve, start = rng.choice([data.peaky, data.busy]), rng.randrange(len(data.peaky))
+        levels = (curve[start:] + curve[:start])[:: rng.choice([1, -1])]
+        mix, step = (choices, rate * rng.uniform(0.6, 1.4)), rng.choice([150, 200, 300, 600])
+        eight_hours, seed = levels[: 8 * 3600 // step], rng.getrandbits(32)
+        yield f"day-{name}-{index // 4 + 1}", along(eight_hours, in_turn(step, mix), seed, step)
+    hours = [("chat", data.conversations, 20), ("code", data.completions, 30)]
+    for index, (name, trace, copies) in enumerate(2 * [*hours, ("documents", data.mooncake, 3)]):
+        tenants = round(copies * rng.uniform(0.6, 1.4))
+        yield f"hour-{name}-{index // 3 + 1}", overlaid(trace, tenants, rng.getrandbits(32))
 
 
 SETS = {"main": main_set, "tuning": tuning_set, "held-out": held_out_set}
