@@ -22,6 +22,7 @@ mod forecast;
 mod interval;
 mod learned;
 mod limit;
+mod lull;
 mod meter;
 mod observation;
 mod pace;

@@ -2,6 +2,7 @@
 
 use crate::drift::Drift;
 use crate::forecast::Forecast;
+use crate::lull::Lulls;
 use crate::peak::Peak;
 use crate::shortfall::{Outturn, Shortfall};
 use crate::surge::Trust;
@@ -64,6 +65,7 @@ pub(crate) struct Planner {
     pub forecast: Forecast,
     drift: Drift,
     shortfall: Shortfall,
+    lulls: Lulls,
     held_size: Peak,
     held_demand: Peak,
     peak_demand: Peak,
@@ -109,7 +111,9 @@ impl Planner {
         let size_with = |widest: f64| (forecast + margin.min(widest * lately)).min(ceiling);
         // The bound multiplies noise, so a wider one applies on the way down.
         let (size, roomy) = (size_with(WIDEST_MARGIN), size_with(WIDEST_MARGIN + 1.0));
-        let held = conditions.scale_down_delay.unwrap_or(SHORTEST_HOLD_SECONDS);
+        self.lulls.observe(now, &self.forecast);
+        let held = conditions.scale_down_delay.or(self.lulls.hold_seconds(now));
+        let held = held.unwrap_or(SHORTEST_HOLD_SECONDS);
         let held = self.held_size.update(now, roomy, held).min(ceiling);
         let floor = (held + self.slack(lately)).max(lately);
         Plan { level: level.min(size), forecast: forecast.min(size), size, floor }

@@ -41,6 +41,15 @@ fn bursts_that_keep_coming_earn_headroom() {
 }
 
 #[test]
+fn traffic_that_comes_and_goes_keeps_its_fleet_until_it_ends() {
+    let bursts = poisson(CHAT, 3330.0, |time| if time % 300.0 < 30.0 { 3.0 } else { 0.02 });
+    let (warm_up, cool_down) = (Some(Duration::from_secs(1200)), Duration::from_secs(1200));
+    let outcome = weir(&bursts, &Scenario { warm_up, cool_down, ..Scenario::default() });
+    let last = outcome.changes.last().unwrap();
+    assert!(outcome.attainment >= 0.99 && last.to == 1, "{outcome:?}");
+}
+
+#[test]
 fn a_job_that_runs_every_twenty_minutes_is_remembered_between_its_runs() {
     let jobs = poisson(CHAT, 9600.0, |time| if time % 1200.0 < 45.0 { 4.5 } else { 2.0 });
     let scenario = Scenario { warm_up: Some(Duration::from_secs(HOUR)), ..with_cold_start(60) };
