@@ -49,12 +49,22 @@ impl Conditions {
     }
 }
 
+/// What the largest part of a margin is for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Risk {
+    #[default]
+    Noise,
+    Drift,
+    Bursts,
+}
+
 /// In replicas.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Plan {
     pub level: f64,
     pub forecast: f64,
     pub size: f64,
+    pub margin_for: Risk,
     /// The least to shrink to. It leaves room, so that noise does not undo the change, and it
     /// covers the demand of the hold, whatever the forecast makes of that.
     pub floor: f64,
@@ -107,7 +117,7 @@ impl Planner {
                 (self.peak_demand.update(now, recent, PEAK_MEMORY_SECONDS), f64::INFINITY)
             }
         };
-        let margin = self.margin((peak - level).max(0.0), cold_start);
+        let (margin, margin_for) = self.margin((peak - level).max(0.0), cold_start);
         let size_with = |widest: f64| (forecast + margin.min(widest * lately)).min(ceiling);
         // The bound multiplies noise, so a wider one applies on the way down.
         let (size, roomy) = (size_with(WIDEST_MARGIN), size_with(WIDEST_MARGIN + 1.0));
@@ -116,17 +126,20 @@ impl Planner {
         let held = held.unwrap_or(SHORTEST_HOLD_SECONDS);
         let held = self.held_size.update(now, roomy, held).min(ceiling);
         let floor = (held + self.slack(lately)).max(lately);
-        Plan { level: level.min(size), forecast: forecast.min(size), size, floor }
+        Plan { level: level.min(size), forecast: forecast.min(size), size, margin_for, floor }
     }
 
     /// Demand comes back to heights that it has reached far more readily than it breaks records.
     /// So only noise and some kinds of drift earn room above the peak.
-    fn margin(&self, below_peak: f64, cold_start: f64) -> f64 {
+    fn margin(&self, below_peak: f64, cold_start: f64) -> (f64, Risk) {
         let early = (-self.forecast.seconds_seen() / EARLY_SECONDS).exp();
         let noise = (NOISE_ERRORS + EARLY_ERRORS * early) * self.forecast.noise(16.0);
         let shortfall = self.shortfall.beyond_drift(cold_start).min(below_peak);
-        let drift = self.drift.replicas(cold_start, below_peak - shortfall);
-        noise + (drift + shortfall).max(self.shortfall.bursts().min(below_peak))
+        let drift = self.drift.replicas(cold_start, below_peak - shortfall) + shortfall;
+        let bursts = self.shortfall.bursts().min(below_peak);
+        let (earned, risk) =
+            if bursts > drift { (bursts, Risk::Bursts) } else { (drift, Risk::Drift) };
+        (noise + earned, if earned > noise { risk } else { Risk::Noise })
     }
 
     fn slack(&self, demand: f64) -> f64 {

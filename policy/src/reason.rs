@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::plan::Plan;
+use crate::plan::{Plan, Risk};
 use crate::queue::Queue;
 use crate::surge::Need;
 
@@ -38,9 +38,10 @@ impl Cause {
     fn sentences(self, queue: &Queue, cold_start: f64) -> String {
         let state = describe(queue);
         match self {
-            Self::Plan(Plan { level, forecast, size, .. }) => format!(
+            Self::Plan(Plan { level, forecast, size, margin_for, .. }) => format!(
                 "Demand is {level:.1} replicas and may be {forecast:.1} after a cold start of \
-                 {cold_start:.0} s; the plan with its margin is {size:.1}. {state}"
+                 {cold_start:.0} s; with a margin for {}, the plan is {size:.1}. {state}",
+                name(margin_for)
             ),
             Self::Backlog(Need { standing: true, seconds, .. }) => {
                 format!("{state}. After {seconds:.0} s the queue is still not falling")
@@ -53,6 +54,14 @@ impl Cause {
             Self::Wake => format!("A request is waiting and there is no replica. {state}"),
             Self::Idle { seconds } => format!("No request has come for {seconds:.0} s"),
         }
+    }
+}
+
+fn name(risk: Risk) -> &'static str {
+    match risk {
+        Risk::Noise => "noise",
+        Risk::Drift => "drift",
+        Risk::Bursts => "bursts",
     }
 }
 

@@ -41,6 +41,18 @@ fn bursts_that_keep_coming_earn_headroom() {
 }
 
 #[test]
+fn a_reason_names_what_the_margin_is_for() {
+    let names = |load: fn(f64) -> f64, cold_start, risk: &str| {
+        let outcome = weir(&poisson(CHAT, 3000.0, load), &with_cold_start(cold_start));
+        let reason = outcome.changes.last().unwrap().reason.clone().unwrap();
+        assert!(reason.contains(&format!("a margin for {risk}")), "{reason}");
+    };
+    names(|_| 3.4, 120, "noise");
+    names(|time| 4.0 + 2.0 * (time / 300.0).sin(), 600, "drift");
+    names(|time| if time % 900.0 < 30.0 { 6.0 } else { 2.0 }, 120, "bursts");
+}
+
+#[test]
 fn traffic_that_comes_and_goes_keeps_its_fleet_until_it_ends() {
     let bursts = poisson(CHAT, 3330.0, |time| if time % 300.0 < 30.0 { 3.0 } else { 0.02 });
     let (warm_up, cool_down) = (Some(Duration::from_secs(1200)), Duration::from_secs(1200));
