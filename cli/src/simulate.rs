@@ -1,5 +1,6 @@
 //! `weir simulate`: replay a trace against Weir's law and its peers.
 
+mod caveats;
 mod options;
 mod report;
 
@@ -70,6 +71,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let sweeps = weir_sim::compare(&trace, &scenario, policies, || progress.inc(1));
     progress.finish_and_clear();
     let sweeps = sweeps?;
+    for caveat in caveats::caveats(&trace, &scenario) {
+        eprintln!("warning: {caveat}");
+    }
 
     let report =
         report::Report { trace: &trace, scenario, sweeps: &sweeps, decisions: args.decisions };

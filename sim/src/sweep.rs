@@ -1,7 +1,7 @@
 //! Tunes each peer in hindsight: the cheapest setting that reaches the goal on this trace.
 
 use rayon::prelude::*;
-use weir_policy::Target;
+use weir_policy::{Settings, Target};
 
 use crate::law::Law;
 use crate::peers::Signal;
@@ -82,9 +82,11 @@ impl Search<'_> {
         Trial { setting, outcome }
     }
 
-    fn run_peer(&self, variant: Variant, number: f64) -> Trial {
+    fn run_peer(&self, variant: Variant, mut number: f64) -> Trial {
         let mut scenario = *self.scenario;
         if variant == Variant::Fixed {
+            let Settings { min_replicas, max_replicas, .. } = scenario.settings;
+            number = number.clamp(min_replicas.into(), max_replicas.into());
             scenario.initial_replicas = number as u32;
         }
         let outcome = run(self.trace, &scenario, variant.build(number, &scenario).as_mut());

@@ -46,6 +46,21 @@ fn the_table_marks_a_miss_and_decisions_come_with_reasons() {
 }
 
 #[test]
+fn a_fixed_size_beyond_the_limits_is_shown_as_it_ran() {
+    let (_, output) = simulate(&trace(), "--policy fixed=5 --max-replicas 3 --format json");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["results"][0]["setting"], "3 replicas");
+}
+
+#[test]
+fn a_setup_that_a_real_fleet_could_not_have_gets_a_warning() {
+    let warnings = |args| String::from_utf8(simulate(&trace(), args).1.stderr).unwrap();
+    assert!(warnings("--policy weir --kv-cache-tokens 10").contains("raise --kv-cache-tokens"));
+    assert!(warnings("--policy weir --min-replicas 0 --no-gateway").contains("drop --no-gateway"));
+    assert_eq!(warnings("--policy weir"), "");
+}
+
+#[test]
 fn bad_input_exits_with_2_and_names_its_cause() {
     let broken = "seconds,prompt_tokens,output_tokens\n0,10,10\n1,ten,10\n";
     for (trace, args, cause) in [

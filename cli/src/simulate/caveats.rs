@@ -1,0 +1,24 @@
+//! Where a run is kinder than a real fleet would be.
+
+use weir_sim::{Request, Scenario, Trace};
+
+pub(super) fn caveats(trace: &Trace, scenario: &Scenario) -> Vec<String> {
+    let room = scenario.profile.kv_cache_tokens;
+    let tokens = |r: &Request| u64::from(r.prompt_tokens) + u64::from(r.output_tokens);
+    let oversized = trace.requests().iter().filter(|request| tokens(request) > room).count();
+    let mut caveats = Vec::new();
+    if oversized > 0 {
+        caveats.push(format!(
+            "{oversized} requests do not fit in {room} tokens of KV cache. Here each runs alone, \
+             but a real engine refuses them; raise --kv-cache-tokens"
+        ));
+    }
+    if scenario.settings.min_replicas == 0 && !scenario.gateway {
+        caveats.push(
+            "here a request wakes an idle Model, but only the gateway can do that for a real one; \
+             drop --no-gateway or raise --min-replicas"
+                .to_owned(),
+        );
+    }
+    caveats
+}
