@@ -10,14 +10,20 @@ const MEMORY_SECONDS: f64 = 3600.0;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lulls {
+    /// When the plan was last for more than one replica. A pause in a trickle proves nothing.
+    last_busy: Option<f64>,
     began: Option<f64>,
     last_ended: Option<f64>,
 }
 
 impl Lulls {
-    pub(crate) fn observe(&mut self, now: f64, forecast: &Forecast) {
+    pub(crate) fn observe(&mut self, now: f64, forecast: &Forecast, size: f64) {
         let (demand, usual) = (forecast.mean_over(16.0), forecast.mean_over(512.0));
-        if demand < QUIET_SHARE * usual {
+        let was_busy = self.last_busy.is_some_and(|then| now - then <= LONGEST_LULL_SECONDS);
+        if size > 1.0 {
+            self.last_busy = Some(now);
+        }
+        if was_busy && demand < QUIET_SHARE * usual {
             self.began.get_or_insert(now);
         } else if demand > usual
             && self.began.take().is_some_and(|began| now - began <= LONGEST_LULL_SECONDS)

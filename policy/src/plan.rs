@@ -121,7 +121,7 @@ impl Planner {
         let size_with = |widest: f64| (forecast + margin.min(widest * lately)).min(ceiling);
         // The bound multiplies noise, so a wider one applies on the way down.
         let (size, roomy) = (size_with(WIDEST_MARGIN), size_with(WIDEST_MARGIN + 1.0));
-        self.lulls.observe(now, &self.forecast);
+        self.lulls.observe(now, &self.forecast, size);
         let held = conditions.scale_down_delay.or(self.lulls.hold_seconds(now));
         let held = held.unwrap_or(SHORTEST_HOLD_SECONDS);
         let held = self.held_size.update(now, roomy, held).min(ceiling);

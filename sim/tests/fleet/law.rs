@@ -62,6 +62,16 @@ fn traffic_that_comes_and_goes_keeps_its_fleet_until_it_ends() {
 }
 
 #[test]
+fn a_trial_request_before_a_burst_does_not_delay_the_way_down() {
+    let mut requests = vec![Request { arrival: 0.0, prompt_tokens: 4000, output_tokens: 200 }];
+    let later = |request: &Request| Request { arrival: request.arrival + 200.0, ..*request };
+    requests.extend(poisson(CHAT, 120.0, |_| 3.0).requests().iter().map(later));
+    let cool_down = Duration::from_secs(300);
+    let scenario = Scenario { initial_replicas: 1, cool_down, ..with_cold_start(30) };
+    assert_eq!(weir(&Trace::new(requests).unwrap(), &scenario).changes.last().unwrap().to, 1);
+}
+
+#[test]
 fn a_job_that_runs_every_twenty_minutes_is_remembered_between_its_runs() {
     let jobs = poisson(CHAT, 9600.0, |time| if time % 1200.0 < 45.0 { 4.5 } else { 2.0 });
     let scenario = Scenario { warm_up: Some(Duration::from_secs(HOUR)), ..with_cold_start(60) };
