@@ -29,7 +29,7 @@ TARGET, MAX_REPLICAS = 4096, 12
 # More runs than three of each would not fit on the node.
 PHASES = (2.5, 7.5, 12.5)
 # Between the runs' starts, so that no two of them start pods at once.
-STAGGER_SECONDS = 45
+STAGGER_SECONDS = 60
 
 
 @dataclass
@@ -139,7 +139,8 @@ def main() -> None:
     write_trace()
     namespace = Namespace.create("hpa-comparison")
     external_metrics.start(namespace.name)
-    plan = [(scaler, number) for number in range(len(PHASES)) for scaler in ("weir", "hpa")]
+    # Weir's fleets shrink sooner, so they go first and leave the node to the HPA's.
+    plan = [(scaler, number) for scaler in ("weir", "hpa") for number in range(len(PHASES))]
     try:
         with ThreadPoolExecutor(len(plan)) as pool:
             running = [
