@@ -1,4 +1,5 @@
 mod bad_checkpoints;
+mod hub_cache;
 mod sampling;
 mod transformers;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use weir_compute::{Batch, DecoderConfig, Encoder, Runner};
 
-use crate::{fixture, load, read_json};
+use crate::{fixture, hub_cache, load, read_json};
 
 #[derive(Deserialize)]
 struct Expected {
@@ -37,20 +37,14 @@ fn assert_logits_match(folder: &Path, expected: &Path) {
 
 /// A model in the Hugging Face cache, where `make test` puts it.
 fn downloaded(name: &str) -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).map(PathBuf::from);
-    let hub = variable("HF_HUB_CACHE")
-        .or_else(|| Some(variable("HF_HOME")?.join("hub")))
-        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("huggingface/hub")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/huggingface/hub")))?;
-    let repository = hub.join(format!("models--{}", name.replace('/', "--")));
-    let Ok(revision) = std::fs::read_to_string(repository.join("refs/main")) else {
-        assert!(env::var_os("CI").is_none(), "{name} is not in {}", hub.display());
+    let folder = hub_cache::snapshot(name);
+    if folder.is_none() {
+        assert!(env::var_os("CI").is_none(), "{name} is not in the Hugging Face cache");
         // Not `eprintln!`, which the test harness hides.
         let notice = format!("SKIPPED: {name} is not downloaded; `make test` fetches it\n");
         std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
-        return None;
-    };
-    Some(repository.join("snapshots").join(revision.trim()))
+    }
+    folder
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The measurements in docs/cpu.md. Each prints JSON to stdout and a table to stderr.
 
+#[path = "../../../compute/tests/compute/hub_cache.rs"]
+mod hub_cache;
 mod machine;
 mod model;
 mod peer;

@@ -1,12 +1,13 @@
 //! Finding and loading a model.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use weir_compute::{CacheSize, Checkpoint, Decoder, DecoderConfig, Dtype, Limits};
 use weir_cpu::{Cpu, CpuOptions, Quantization};
+
+use crate::hub_cache;
 
 pub(crate) const LIMITS: Limits = Limits { max_tokens: 512, max_sequences: 32, max_context: 512 };
 
@@ -40,8 +41,9 @@ pub(crate) struct Model {
 impl Model {
     /// `name` is a folder, or a repository in the Hugging Face cache.
     pub(crate) fn find(name: &str) -> Result<Self> {
-        let folder =
-            Some(PathBuf::from(name)).filter(|folder| folder.is_dir()).or_else(|| cached(name));
+        let folder = Some(PathBuf::from(name))
+            .filter(|folder| folder.is_dir())
+            .or_else(|| hub_cache::snapshot(name));
         let folder = folder.with_context(|| {
             format!("{name} is not a folder, nor downloaded; run `hf download {name}`")
         })?;
@@ -53,15 +55,4 @@ impl Model {
         let cache = CacheSize::Tokens(LIMITS.max_sequences * LIMITS.max_context);
         Ok(Decoder::load(cpu, &self.config, &Checkpoint::open(&self.folder)?, LIMITS, cache)?)
     }
-}
-
-fn cached(name: &str) -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).map(PathBuf::from);
-    let hub = variable("HF_HUB_CACHE")
-        .or_else(|| Some(variable("HF_HOME")?.join("hub")))
-        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("huggingface/hub")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/huggingface/hub")))?;
-    let repository = hub.join(format!("models--{}", name.replace('/', "--")));
-    let revision = std::fs::read_to_string(repository.join("refs/main")).ok()?;
-    Some(repository.join("snapshots").join(revision.trim()))
 }
