@@ -2,8 +2,8 @@
 
 use weir_metrics::OutputEstimate;
 
-use crate::pool::Demand;
 use crate::request::{Prompt, Summary};
+use weir_queue::Demand;
 
 /// The gauge drives the scaler, and `max_tokens` and `n` are whatever a client says.
 const MOST_DECODE_TOKENS: usize = 131_072;
@@ -74,6 +74,7 @@ impl Estimator {
             // Never zero: a held request must show in the gauge that wakes its Model.
             prefill_tokens: prefill_tokens.max(1),
             decode_tokens: each.saturating_mul(request.choices).min(MOST_DECODE_TOKENS) as u64,
+            sequences: request.choices.max(1) as u64,
             bytes,
             conversation: request.conversation,
         }

@@ -12,11 +12,11 @@ use http_body_util::BodyExt;
 use crate::engines::Engines;
 use crate::memory::detach;
 use crate::metrics::Outcome;
-use crate::pool::{Offer, Setback};
 use crate::queue::Place;
 use crate::refusal::Refusal;
 use crate::relay::Answer;
 use crate::request::Route;
+use weir_queue::{Offer, Setback};
 
 const MAX_QUEUE_TOKENS: HeaderName = HeaderName::from_static("weir-max-queue-tokens");
 /// A request that crashes engines must not be offered to the whole fleet.

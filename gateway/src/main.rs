@@ -17,7 +17,6 @@ mod forward;
 mod keys;
 mod memory;
 mod metrics;
-mod pool;
 mod queue;
 mod refusal;
 mod relay;

@@ -12,9 +12,9 @@ use weir_metrics::HeldLoad;
 use crate::args::Limits;
 use crate::estimate::{Estimator, Usage};
 use crate::metrics::{ModelMetrics, Outcome};
-use crate::pool::{Offer, Pool, Setback, Ticket};
 use crate::refusal::Refusal;
 use crate::request::Summary;
+use weir_queue::{Offer, Pool, Setback, Ticket};
 
 pub(crate) struct Queue {
     pub(crate) key: ModelKey,

@@ -8,8 +8,8 @@ use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::pool::Conversation;
 use crate::refusal::Refusal;
+use weir_queue::Conversation;
 
 /// A plain prompt is known by this many bytes. A shorter one has no prefix worth following.
 const OPENING_BYTES: usize = 512;

@@ -8,7 +8,8 @@ mod output_estimate;
 mod registry;
 
 pub use load::{
-    CostCounters, Fault, FaultReason, GatewayLoad, HeldLoad, Load, Reading, TokenCounters,
+    CostCounters, Fault, FaultReason, GatewayCounters, GatewayLoad, HeldLoad, Load, Reading,
+    RequestTotals, TokenCounters,
 };
 pub use output_estimate::OutputEstimate;
 pub use registry::Registry;

@@ -4,6 +4,7 @@
 //! here must be optional, and none may change its meaning.
 
 use std::collections::BTreeMap;
+use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +69,7 @@ pub struct Reading {
     pub max_sequences: Option<f64>,
     pub model_load_seconds: Option<f64>,
     pub served: TokenCounters,
-    /// Only Weir's engine exports these.
+    /// Exact for Weir's engine. For the others the adapter works them out, as far as it can.
     pub cost: Option<CostCounters>,
     /// The token gauges were derived from request counts and mean lengths.
     #[serde(default)]
@@ -83,6 +84,40 @@ impl Reading {
     pub fn is_idle(&self) -> bool {
         self.requests_running + self.requests_waiting == 0.0
     }
+
+    /// Whoever writes a Model chooses its images, and so what its `/load` says.
+    pub fn is_plausible(&self) -> bool {
+        let (served, cost) = (self.served, self.cost.unwrap_or_default());
+        are_counts([
+            self.prefill_tokens_in_queue,
+            self.decode_tokens_in_queue,
+            self.tokens_in_batch,
+            self.requests_running,
+            self.requests_waiting,
+            served.prompt_tokens,
+            served.generated_tokens,
+            cost.steps,
+            cost.busy_seconds,
+            cost.context_tokens,
+        ]) && are_counts(
+            [
+                self.token_capacity,
+                self.kv_cache_usage,
+                self.batch_token_budget,
+                self.max_sequences,
+                self.model_load_seconds,
+                served.requests_finished,
+                served.requests_aborted,
+                served.requests_corrupted,
+            ]
+            .map(Option::unwrap_or_default),
+        )
+    }
+}
+
+/// No count or gauge is anywhere near the limit, and sums of such numbers stay finite.
+fn are_counts(numbers: impl IntoIterator<Item = f64>) -> bool {
+    numbers.into_iter().all(|number| (0.0..1e18).contains(&number))
 }
 
 /// Work done since the engine started. All return to zero when its container restarts.
@@ -93,6 +128,9 @@ pub struct TokenCounters {
     pub prompt_tokens: f64,
     pub generated_tokens: f64,
     pub requests_finished: Option<f64>,
+    /// Those of `requests_finished` whose clients left first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests_aborted: Option<f64>,
     pub requests_corrupted: Option<f64>,
 }
 
@@ -125,15 +163,85 @@ pub struct HeldLoad {
     pub requests_in_flight: f64,
     /// How long the first request in line has waited.
     pub longest_wait_seconds: f64,
+    /// Absent from a gateway that is too old to count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counters: Option<GatewayCounters>,
+}
+
+/// One Model's requests since the gateway started. Those that are neither abandoned nor waiting
+/// have gone to an engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayCounters {
+    pub arrived: RequestTotals,
+    /// Left the queue for no engine: the client gave up, or the gateway refused.
+    pub abandoned: RequestTotals,
+}
+
+/// Some requests, and the tokens that were expected of them on arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RequestTotals {
+    pub requests: f64,
+    pub prefill_tokens: f64,
+    pub decode_tokens: f64,
+}
+
+impl RequestTotals {
+    /// Joins each total with its counterpart.
+    pub fn zip_with(self, other: Self, join: impl Fn(f64, f64) -> f64) -> Self {
+        Self {
+            requests: join(self.requests, other.requests),
+            prefill_tokens: join(self.prefill_tokens, other.prefill_tokens),
+            decode_tokens: join(self.decode_tokens, other.decode_tokens),
+        }
+    }
+
+    /// What these counters have gained; nothing if one has gone back.
+    pub fn since(self, earlier: Self) -> Option<Self> {
+        Some(self - earlier).filter(|gain| gain.is_plausible())
+    }
+
+    fn is_plausible(self) -> bool {
+        are_counts([self.requests, self.prefill_tokens, self.decode_tokens])
+    }
+}
+
+impl Add for RequestTotals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip_with(other, f64::add)
+    }
+}
+
+impl Sub for RequestTotals {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip_with(other, f64::sub)
+    }
 }
 
 impl HeldLoad {
     pub fn tokens_in_queue(&self) -> f64 {
         self.prefill_tokens_in_queue + self.decode_tokens_in_queue
     }
+
+    pub fn is_plausible(&self) -> bool {
+        let GatewayCounters { arrived, abandoned } = self.counters.unwrap_or_default();
+        are_counts([
+            self.prefill_tokens_in_queue,
+            self.decode_tokens_in_queue,
+            self.requests_waiting,
+            self.requests_in_flight,
+            self.longest_wait_seconds,
+        ]) && arrived.is_plausible()
+            && abandoned.is_plausible()
+    }
 }
 
-/// Totals over gateways.
+/// Totals over gateways. The counters are left out: their sum would jump as gateways come and go.
 impl std::iter::Sum for HeldLoad {
     fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
         loads.fold(Self::default(), |total, load| Self {
@@ -142,6 +250,7 @@ impl std::iter::Sum for HeldLoad {
             requests_waiting: total.requests_waiting + load.requests_waiting,
             requests_in_flight: total.requests_in_flight + load.requests_in_flight,
             longest_wait_seconds: total.longest_wait_seconds.max(load.longest_wait_seconds),
+            counters: None,
         })
     }
 }

@@ -230,6 +230,7 @@ impl Engine {
                 prompt_tokens: totals.prompt as f64,
                 generated_tokens: totals.generated as f64,
                 requests_finished: Some(totals.finished as f64),
+                requests_aborted: None,
                 requests_corrupted: None,
             },
             cost: Some(CostCounters {

@@ -263,6 +263,7 @@ impl<'a> Fleet<'a> {
                 false => 0.0,
             },
             longest_wait_seconds: self.held.front().map_or(0.0, |job| now - job.request.arrival),
+            counters: None,
         }
     }
 

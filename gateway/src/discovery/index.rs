@@ -10,7 +10,7 @@ use weir_crds::{
 };
 
 use crate::directory::{Directory, Listing};
-use crate::pool::Endpoint;
+use weir_queue::Endpoint;
 
 /// A namespace and a name.
 pub(super) type ObjectName = (String, String);

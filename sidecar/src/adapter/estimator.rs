@@ -162,6 +162,7 @@ impl Estimator {
                 prompt_tokens: served(table.prompt_tokens, prompt_length),
                 generated_tokens: served(table.generated_tokens, output_length),
                 requests_finished: finished,
+                requests_aborted: None,
                 requests_corrupted: view.counter(table.corrupted),
             },
             cost: None,

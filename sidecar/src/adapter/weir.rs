@@ -37,6 +37,7 @@ pub(super) fn read(scrape: &Exposition<'_>) -> Reading {
             prompt_tokens: required(engine::PROMPT_TOKENS),
             generated_tokens: required(engine::GENERATION_TOKENS),
             requests_finished: optional(engine::REQUESTS_FINISHED),
+            requests_aborted: None,
             requests_corrupted: optional(engine::REQUESTS_CORRUPTED),
         },
         cost: cost(),

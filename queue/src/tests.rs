@@ -20,7 +20,7 @@ fn endpoints(replicas: impl IntoIterator<Item = u8>, admits: bool) -> Vec<Endpoi
 }
 
 fn tokens(prefill_tokens: u64) -> Demand {
-    Demand { prefill_tokens, ..Demand::default() }
+    Demand { prefill_tokens, decode_tokens: 0, sequences: 1, ..Demand::default() }
 }
 
 fn turn(key: u64, continued: bool) -> Demand {
@@ -253,6 +253,7 @@ fn happening() -> impl Strategy<Value = Happening> {
         |(prefill_tokens, decode_tokens, conversation)| Demand {
             prefill_tokens,
             decode_tokens,
+            sequences: 1,
             bytes: 4 * prefill_tokens,
             conversation: conversation.map(|(key, continued)| Conversation { key, continued }),
         },
@@ -327,6 +328,7 @@ proptest! {
             ended.into_iter().for_each(|ticket| pool.leave(ticket));
         }
         assert_totals_match_a_recount(&bench.pool);
-        prop_assert_eq!(bench.pool.load(bench.now).unwrap_or_default(), HeldLoad::default());
+        let load = bench.pool.load(bench.now).unwrap_or_default();
+        prop_assert_eq!(HeldLoad { counters: None, ..load }, HeldLoad::default());
     }
 }

@@ -19,52 +19,62 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use weir_metrics::{HeldLoad, Reading};
+use weir_metrics::{GatewayCounters, HeldLoad, Reading, RequestTotals};
 
-pub(crate) use pace::Setback;
-pub(crate) use replica::Endpoint;
+pub use pace::Setback;
+pub use replica::Endpoint;
 use replica::{Replica, Shape};
-pub(crate) use routing::Conversation;
+pub use routing::Conversation;
 use routing::Homes;
 
 /// A request's place in line. Lower tickets go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Ticket(u64);
+pub struct Ticket(u64);
 
 /// What a request is expected to cost.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Demand {
-    pub(crate) prefill_tokens: u64,
-    pub(crate) decode_tokens: u64,
+pub struct Demand {
+    pub prefill_tokens: u64,
+    pub decode_tokens: u64,
+    /// What an engine's request gauges count it as: one for each choice, prompt or input.
+    pub sequences: u64,
     /// The memory that it takes while it waits.
-    pub(crate) bytes: u64,
-    pub(crate) conversation: Option<Conversation>,
+    pub bytes: u64,
+    pub conversation: Option<Conversation>,
 }
 
 impl Demand {
     fn tokens(&self) -> u64 {
         self.prefill_tokens + self.decode_tokens
     }
+
+    fn totals(&self) -> RequestTotals {
+        RequestTotals {
+            requests: 1.0,
+            prefill_tokens: self.prefill_tokens as f64,
+            decode_tokens: self.decode_tokens as f64,
+        }
+    }
 }
 
 /// Where to send a request, and the value for its admission header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Offer {
-    pub(crate) engine: SocketAddr,
-    pub(crate) max_queue_tokens: u64,
+pub struct Offer {
+    pub engine: SocketAddr,
+    pub max_queue_tokens: u64,
 }
 
 /// Totals over the waiting requests, kept as they come and go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Backlog {
-    pub(crate) requests: u64,
-    pub(crate) prefill_tokens: u64,
-    pub(crate) decode_tokens: u64,
-    pub(crate) bytes: u64,
+pub struct Backlog {
+    pub requests: u64,
+    pub prefill_tokens: u64,
+    pub decode_tokens: u64,
+    pub bytes: u64,
 }
 
 impl Backlog {
-    pub(crate) fn tokens(&self) -> u64 {
+    pub fn tokens(&self) -> u64 {
         self.prefill_tokens + self.decode_tokens
     }
 
@@ -93,12 +103,13 @@ struct Entry {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Pool {
+pub struct Pool {
     /// The ready replicas, and former ones that still have requests of ours.
     replicas: BTreeMap<SocketAddr, Replica>,
     waiting: BTreeMap<Ticket, Entry>,
     placed: HashMap<Ticket, (Entry, SocketAddr)>,
     backlog: Backlog,
+    counters: GatewayCounters,
     homes: Homes,
     /// Replicas of a Model are alike, so what one reports holds for the next to start.
     shape: Shape,
@@ -111,7 +122,7 @@ impl Pool {
     const MEMORY: u64 = 32;
 
     /// A replica that is no longer listed gets no more work. What it has, it may finish.
-    pub(crate) fn set_replicas(&mut self, ready: &[Endpoint]) {
+    pub fn set_replicas(&mut self, ready: &[Endpoint]) {
         self.replicas.values_mut().for_each(|replica| replica.ready = false);
         for &endpoint in ready {
             let replica = self.replicas.entry(endpoint.engine);
@@ -120,24 +131,25 @@ impl Pool {
         self.replicas.retain(|_, replica| !replica.is_drained());
     }
 
-    pub(crate) fn ready_replicas(&self) -> usize {
+    pub fn ready_replicas(&self) -> usize {
         self.replicas.values().filter(|replica| replica.ready).count()
     }
 
-    pub(crate) fn join(&mut self, demand: Demand, now: Instant) -> Ticket {
+    pub fn join(&mut self, demand: Demand, now: Instant) -> Ticket {
         self.tickets_issued += 1;
         let weight = self.tickets_issued.min(Self::MEMORY) as f64;
         self.mean_request_tokens += (demand.tokens() as f64 - self.mean_request_tokens) / weight;
 
         let ticket = Ticket(self.tickets_issued);
         self.backlog.add(&demand);
+        self.counters.arrived = self.counters.arrived + demand.totals();
         self.waiting
             .insert(ticket, Entry { demand, arrived: now, last_offered: now, failed_on: None });
         ticket
     }
 
     /// Places the first request in line, if a replica has room. Call it until it is `None`.
-    pub(crate) fn dispatch(&mut self, now: Instant) -> Option<(Ticket, Offer)> {
+    pub fn dispatch(&mut self, now: Instant) -> Option<(Ticket, Offer)> {
         let first = self.waiting.first_entry()?;
         let engine = routing::choose(&self.replicas, first.get(), &self.homes, now)?;
         let replica = self.replicas.get_mut(&engine)?;
@@ -151,7 +163,7 @@ impl Pool {
     }
 
     /// The replica sent the first byte of an answer: it has the prefix, and its queue moved.
-    pub(crate) fn began(&mut self, ticket: Ticket) {
+    pub fn began(&mut self, ticket: Ticket) {
         let Some((entry, engine)) = self.placed.get(&ticket) else { return };
         if let Some(conversation) = entry.demand.conversation {
             self.homes.remember(conversation, *engine);
@@ -162,7 +174,7 @@ impl Pool {
     }
 
     /// Returns a placed request to the place in line that it had.
-    pub(crate) fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
+    pub fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
         let Some((mut entry, engine)) = self.placed.remove(&ticket) else { return };
         if let Some(replica) = self.replicas.get_mut(&engine) {
             replica.release(entry.demand.tokens());
@@ -177,9 +189,10 @@ impl Pool {
     }
 
     /// The request ended, or its client went away.
-    pub(crate) fn leave(&mut self, ticket: Ticket) {
+    pub fn leave(&mut self, ticket: Ticket) {
         if let Some(entry) = self.waiting.remove(&ticket) {
             self.backlog.remove(&entry.demand);
+            self.counters.abandoned = self.counters.abandoned + entry.demand.totals();
         } else if let Some((entry, engine)) = self.placed.remove(&ticket) {
             if let Some(replica) = self.replicas.get_mut(&engine) {
                 replica.release(entry.demand.tokens());
@@ -189,12 +202,12 @@ impl Pool {
         }
     }
 
-    pub(crate) fn is_waiting(&self, ticket: Ticket) -> bool {
+    pub fn is_waiting(&self, ticket: Ticket) -> bool {
         self.waiting.contains_key(&ticket)
     }
 
     /// When the passing of time alone may let a waiting request go.
-    pub(crate) fn next_chance(&self, now: Instant) -> Option<Instant> {
+    pub fn next_chance(&self, now: Instant) -> Option<Instant> {
         if self.waiting.is_empty() {
             return None;
         }
@@ -203,14 +216,14 @@ impl Pool {
     }
 
     /// The replicas whose sidecars should be asked now. Each must be answered by `observe`.
-    pub(crate) fn readings_wanted(&mut self) -> Vec<Endpoint> {
+    pub fn readings_wanted(&mut self) -> Vec<Endpoint> {
         if self.waiting.is_empty() && self.placed.is_empty() {
             return Vec::new();
         }
         self.replicas.values_mut().filter_map(Replica::ask).collect()
     }
 
-    pub(crate) fn observe(&mut self, engine: SocketAddr, reading: Option<&Reading>) {
+    pub fn observe(&mut self, engine: SocketAddr, reading: Option<&Reading>) {
         if let Some(replica) = self.replicas.get_mut(&engine) {
             replica.observe(reading);
         }
@@ -219,12 +232,12 @@ impl Pool {
         }
     }
 
-    pub(crate) fn backlog(&self) -> Backlog {
+    pub fn backlog(&self) -> Backlog {
         self.backlog
     }
 
     /// `None` until the first request.
-    pub(crate) fn load(&self, now: Instant) -> Option<HeldLoad> {
+    pub fn load(&self, now: Instant) -> Option<HeldLoad> {
         let waited = |entry: &Entry| now.saturating_duration_since(entry.arrived).as_secs_f64();
         (self.tickets_issued > 0).then(|| HeldLoad {
             prefill_tokens_in_queue: self.backlog.prefill_tokens as f64,
@@ -232,6 +245,7 @@ impl Pool {
             requests_waiting: self.backlog.requests as f64,
             requests_in_flight: self.placed.len() as f64,
             longest_wait_seconds: self.waiting.values().next().map_or(0.0, waited),
+            counters: Some(self.counters),
         })
     }
 

@@ -11,17 +11,17 @@ use super::replica::Replica;
 
 /// Requests that begin alike, and so can share an engine's prefix cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Conversation {
+pub struct Conversation {
     /// A hash of the opening, the same in every turn and at every gateway.
-    pub(crate) key: u64,
+    pub key: u64,
     /// The request goes on past its opening, so an earlier turn was served somewhere.
-    pub(crate) continued: bool,
+    pub continued: bool,
 }
 
 /// Where recent conversations were served. Two generations bound the memory: when the newer
 /// is full, the older is dropped.
 #[derive(Debug, Default)]
-pub(super) struct Homes {
+pub(crate) struct Homes {
     newer: HashMap<u64, SocketAddr>,
     older: HashMap<u64, SocketAddr>,
 }
@@ -29,7 +29,7 @@ pub(super) struct Homes {
 impl Homes {
     const GENERATION: usize = 1750;
 
-    pub(super) fn remember(&mut self, conversation: Conversation, engine: SocketAddr) {
+    pub(crate) fn remember(&mut self, conversation: Conversation, engine: SocketAddr) {
         if self.newer.len() >= Self::GENERATION {
             self.older = std::mem::take(&mut self.newer);
         }
@@ -42,7 +42,7 @@ impl Homes {
     }
 }
 
-pub(super) fn choose(
+pub(crate) fn choose(
     replicas: &BTreeMap<SocketAddr, Replica>,
     entry: &Entry,
     homes: &Homes,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 /// Why a replica did not serve a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Setback {
+pub enum Setback {
     /// It has enough waiting work.
     Full,
     /// It could not be reached, is shutting down, or dropped the connection.
@@ -31,7 +31,7 @@ const DOWN_PAUSE: Duration = Duration::from_millis(100);
 const MOST_DOUBLINGS: u32 = 4;
 
 #[derive(Debug)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     /// The offers that one round may hold.
     window: u32,
     /// The offers of this round that have had no answer.
@@ -57,13 +57,13 @@ impl Default for Pace {
 
 impl Pace {
     /// `None` when the replica may have an offer now.
-    pub(super) fn closed_until(&self, now: Instant) -> Option<Instant> {
+    pub(crate) fn closed_until(&self, now: Instant) -> Option<Instant> {
         let round = self.round_ends.filter(|_| self.unanswered >= self.window);
         let pause = self.pause.map(|(_, until)| until);
         round.max(pause).filter(|until| *until > now)
     }
 
-    pub(super) fn offered(&mut self, now: Instant) {
+    pub(crate) fn offered(&mut self, now: Instant) {
         if self.round_ends.is_none_or(|end| end <= now) {
             if self.unanswered > 0 {
                 self.widen(self.unanswered);
@@ -75,18 +75,18 @@ impl Pace {
         self.unanswered += 1;
     }
 
-    pub(super) fn answered(&mut self) {
+    pub(crate) fn answered(&mut self) {
         self.widen(1);
         self.room_made();
     }
 
     /// A request left the replica's queue or its batch, so a refusal is out of date.
-    pub(super) fn room_made(&mut self) {
+    pub(crate) fn room_made(&mut self) {
         self.unanswered = self.unanswered.saturating_sub(1);
         self.pause.take_if(|(cause, _)| *cause == Setback::Full);
     }
 
-    pub(super) fn set_back(&mut self, setback: Setback, offered: Instant, now: Instant) {
+    pub(crate) fn set_back(&mut self, setback: Setback, offered: Instant, now: Instant) {
         let shortest = match setback {
             Setback::Full => FULL_PAUSE,
             Setback::Down => DOWN_PAUSE,

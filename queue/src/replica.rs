@@ -9,11 +9,11 @@ use super::pace::Pace;
 
 /// Where a ready pod listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Endpoint {
-    pub(crate) engine: SocketAddr,
-    pub(crate) sidecar: SocketAddr,
+pub struct Endpoint {
+    pub engine: SocketAddr,
+    pub sidecar: SocketAddr,
     /// The engine honours the admission header. Others are held to a cap instead.
-    pub(crate) admits: bool,
+    pub admits: bool,
 }
 
 /// The cap of an engine that has reported nothing yet, or nothing running.
@@ -24,12 +24,12 @@ const PATIENCE: u32 = 10;
 const BLIND_CAP: u64 = 256;
 
 #[derive(Debug)]
-pub(super) struct Replica {
+pub(crate) struct Replica {
     endpoint: Endpoint,
-    pub(super) ready: bool,
-    pub(super) requests_in_flight: u64,
-    pub(super) tokens_in_flight: u64,
-    pub(super) pace: Pace,
+    pub(crate) ready: bool,
+    pub(crate) requests_in_flight: u64,
+    pub(crate) tokens_in_flight: u64,
+    pub(crate) pace: Pace,
     /// The most requests in flight, for an engine that takes whatever it is sent.
     cap: u64,
     asking: bool,
@@ -38,7 +38,7 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub(super) fn new(endpoint: Endpoint) -> Self {
+    pub(crate) fn new(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
             ready: true,
@@ -52,36 +52,36 @@ impl Replica {
         }
     }
 
-    pub(super) fn has_room(&self, now: Instant) -> bool {
+    pub(crate) fn has_room(&self, now: Instant) -> bool {
         self.ready
             && (self.endpoint.admits || self.requests_in_flight < self.cap)
             && self.pace.closed_until(now).is_none()
     }
 
-    pub(super) fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         !self.ready && self.requests_in_flight == 0
     }
 
-    pub(super) fn take(&mut self, tokens: u64, now: Instant) {
+    pub(crate) fn take(&mut self, tokens: u64, now: Instant) {
         self.requests_in_flight += 1;
         self.tokens_in_flight += tokens;
         self.pace.offered(now);
     }
 
-    pub(super) fn release(&mut self, tokens: u64) {
+    pub(crate) fn release(&mut self, tokens: u64) {
         self.requests_in_flight -= 1;
         self.tokens_in_flight -= tokens;
     }
 
     /// An engine that admits is asked only for its shape, which never changes.
-    pub(super) fn ask(&mut self) -> Option<Endpoint> {
+    pub(crate) fn ask(&mut self) -> Option<Endpoint> {
         let known = self.endpoint.admits && self.has_reported;
         let due = self.ready && !self.asking && !known;
         self.asking |= due;
         due.then_some(self.endpoint)
     }
 
-    pub(super) fn observe(&mut self, reading: Option<&Reading>) {
+    pub(crate) fn observe(&mut self, reading: Option<&Reading>) {
         self.asking = false;
         match reading {
             Some(reading) => {
@@ -110,7 +110,7 @@ fn cap(reading: &Reading, ours: u64) -> u64 {
 
 /// The limits of a Model's engines.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     step_tokens: f64,
     max_sequences: f64,
 }
@@ -122,7 +122,7 @@ impl Default for Shape {
 }
 
 impl Shape {
-    pub(super) fn learn(&mut self, reading: &Reading) {
+    pub(crate) fn learn(&mut self, reading: &Reading) {
         self.step_tokens = reading.batch_token_budget.unwrap_or(self.step_tokens);
         self.max_sequences = reading.max_sequences.unwrap_or(self.max_sequences);
     }
@@ -130,7 +130,7 @@ impl Shape {
     /// The waiting tokens past which an engine should refuse: two steps' worth, and no more
     /// than would refill an eighth of its batch. With 4 sequences, two steps of short prompts
     /// would be ten whole batches, stuck behind each other where no new replica can help.
-    pub(super) fn queue_allowance(&self, request_tokens: f64) -> u64 {
+    pub(crate) fn queue_allowance(&self, request_tokens: f64) -> u64 {
         (2.0 * self.step_tokens).min(request_tokens * self.max_sequences / 8.0) as u64
     }
 }
