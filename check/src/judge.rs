@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use weir_engines::Engine;
+use weir_engines::names::{KEPT_BY_ROUTER, Presence, known};
 use weir_metrics::exposition::MetricType;
 
 use crate::document::Document;
-use crate::engines::{self, KEPT_BY_ROUTER, Presence};
 use crate::formats::Located;
 use crate::names::{self, Verdict};
 use crate::promql::{Fragment, Selector};
@@ -179,7 +180,7 @@ fn selectors(document: &Document) -> impl Iterator<Item = &Selector> {
 fn uses_router(document: &Document) -> bool {
     let names: HashSet<_> =
         selectors(document).map(|selector| selector.name.text.as_str()).collect();
-    let mut metrics = engines::Engine::Vllm.dialect().metrics.iter();
+    let mut metrics = Engine::Vllm.dialect().metrics.iter();
     metrics.any(|metric| {
         matches!(metric.presence, Presence::Elsewhere(_)) && names.contains(&*metric.name)
     })
@@ -197,7 +198,7 @@ fn misuses<'s>(selector: &'s Selector, schema: &Schema) -> Vec<(Finding, &'s Fra
         let finding = Finding::error(Code::QuantileDropsLe, message);
         found.push((finding.suggesting(format!("{} by (le)", aggregation.text)), aggregation));
     }
-    let is_ratio = || engines::known(name).is_some_and(|(_, metric)| metric.is_ratio);
+    let is_ratio = || known(name).is_some_and(|(_, metric)| metric.is_ratio);
     if let Some(threshold) = selector.threshold.filter(|&threshold| threshold > 1.0 && is_ratio()) {
         let message = format!(
             "`{name}` is a ratio from 0 to 1, so it never reaches the threshold {threshold}"

@@ -18,7 +18,6 @@
 //! ```
 
 mod document;
-mod engines;
 mod files;
 mod formats;
 mod judge;
@@ -32,10 +31,10 @@ mod source;
 mod tree;
 
 pub use document::Document;
-pub use engines::Engine;
 pub use files::{files_under, read_bounded};
 pub use judge::check;
 pub use report::{Code, Finding, NotJudged, Report, Severity};
 pub use schema::Schema;
 pub use scrape::{check_contract, check_scrape};
 pub use source::decode;
+pub use weir_engines::Engine;

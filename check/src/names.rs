@@ -1,8 +1,8 @@
 //! Says why a series name is not in a schema, if that can be said.
 
+use weir_engines::names::{Dialect, Fate, Known, Presence, dialects, known};
 use weir_metrics::exposition::MetricType;
 
-use crate::engines::{self, Dialect, Fate, Known, Presence, dialects};
 use crate::report::{Code, Finding};
 use crate::schema::{Schema, prefix};
 
@@ -39,8 +39,7 @@ pub(crate) fn explain(name: &str, schema: &Schema) -> Verdict {
     let with_colon = name.replacen('_', ":", usize::from(!name.contains(':')));
     let in_scope = schema.speaks_for(name) || schema.speaks_for(&swap_separator(name));
     let by_table = [name, &with_colon].into_iter().filter(|_| in_scope).find_map(|spelling| {
-        let known =
-            engines::known(spelling).map(|(dialect, metric)| absent(name, dialect, metric, schema));
+        let known = known(spelling).map(|(dialect, metric)| absent(name, dialect, metric, schema));
         known.or_else(|| retired(name, spelling).map(Verdict::from))
     });
     match by_table {
@@ -140,7 +139,7 @@ fn is_unlisted(name: &str) -> bool {
     dialects().any(|dialect| {
         let rest = name.strip_prefix(dialect.prefix).unwrap_or_default();
         let is_creation_time = name.strip_suffix("_created").is_some_and(|stem| {
-            ["_total", "_count"].iter().any(|end| engines::known(&format!("{stem}{end}")).is_some())
+            ["_total", "_count"].iter().any(|end| known(&format!("{stem}{end}")).is_some())
         });
         is_creation_time || dialect.unlisted.iter().any(|family| rest.starts_with(family))
     })

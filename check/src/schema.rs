@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use weir_engines::Engine;
+use weir_engines::names::Presence;
 use weir_metrics::exposition::{Exposition, MetricType};
-
-use crate::engines::{Engine, Presence};
 
 /// Labels that Prometheus, its operator, or common relabelling adds to a target's series.
 const TARGET_LABELS: &[&str] = &[

@@ -1,8 +1,9 @@
 //! Checks a scrape itself, apart from any query.
 
+use weir_engines::Engine;
+use weir_engines::names::{Dialect, Known, Presence, dialects};
 use weir_metrics::exposition::{Exposition, Family, MetricType};
 
-use crate::engines::{self, Dialect, Engine, Known, Presence};
 use crate::names::closest;
 use crate::report::{Code, Finding};
 
@@ -125,7 +126,7 @@ fn invalid_value(family: &Family<'_>) -> Option<Finding> {
 }
 
 fn ratios_above_one<'s>(scrape: &'s Exposition<'_>) -> impl Iterator<Item = Finding> + 's {
-    let ratios = engines::dialects().flat_map(|dialect| &dialect.metrics).filter(|m| m.is_ratio);
+    let ratios = dialects().flat_map(|dialect| &dialect.metrics).filter(|m| m.is_ratio);
     let mut names: Vec<_> = ratios.map(|metric| &metric.name).collect();
     names.sort();
     names.dedup();

@@ -178,6 +178,21 @@ pub enum EngineType {
     LlamaCpp,
 }
 
+impl EngineType {
+    /// What Weir knows of this kind of engine.
+    pub fn engine(self) -> weir_engines::Engine {
+        use weir_engines::Engine;
+        match self {
+            Self::Weir => Engine::Weir,
+            Self::Vllm => Engine::Vllm,
+            Self::SgLang => Engine::Sglang,
+            Self::Tgi => Engine::Tgi,
+            Self::Tei => Engine::Tei,
+            Self::LlamaCpp => Engine::LlamaCpp,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!(has(self.limits) && 'nvidia.com/gpu' in self.limits) \

@@ -74,6 +74,9 @@ pub struct Reading {
     /// The token gauges were derived from request counts and mean lengths.
     #[serde(default)]
     pub estimated: bool,
+    /// Those lengths are only assumed: the engine has yet to report real ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lengths_assumed: bool,
 }
 
 impl Reading {

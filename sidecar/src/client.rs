@@ -4,8 +4,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::http::{Request, StatusCode, Uri, header};
+use axum::http::{Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -74,13 +75,11 @@ impl EngineClient {
     }
 
     async fn get_once(&self, path: &str) -> Result<Bytes, FetchError> {
-        let request = Request::get(format!("{}{path}", self.base.0))
-            .header(header::ACCEPT, "text/plain;version=0.0.4,*/*;q=0.1")
-            .body(Empty::new())
-            .expect("a valid address stays valid with a path added");
-        let response = self.http.request(request).await.map_err(|error| {
-            if error.is_connect() { FetchError::NotListening } else { FetchError::Broken }
-        })?;
+        let url = format!("{}{path}", self.base.0);
+        let mut response = self.send(&url).await?;
+        if adds_a_slash(&response, &url) {
+            response = self.send(&format!("{url}/")).await?;
+        }
         if response.status() != StatusCode::OK {
             return Err(FetchError::Status(response.status()));
         }
@@ -90,4 +89,25 @@ impl EngineClient {
             Err(_) => Err(FetchError::Broken),
         }
     }
+
+    async fn send(&self, url: &str) -> Result<Response<Incoming>, FetchError> {
+        let request = Request::get(url)
+            .header(header::ACCEPT, "text/plain;version=0.0.4,*/*;q=0.1")
+            .body(Empty::new())
+            .expect("a valid address stays valid with a path added");
+        self.http.request(request).await.map_err(|error| {
+            if error.is_connect() { FetchError::NotListening } else { FetchError::Broken }
+        })
+    }
+}
+
+/// Python servers that mount their metrics as an application redirect `/metrics` to `/metrics/`.
+/// No other redirect is followed, so an engine cannot send the sidecar anywhere else.
+fn adds_a_slash<B>(response: &Response<B>, url: &str) -> bool {
+    let location = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
+    let Some(target) = location.and_then(|location| location.strip_suffix('/')) else {
+        return false;
+    };
+    response.status().is_redirection()
+        && (target == url || url.parse::<Uri>().is_ok_and(|uri| uri.path() == target))
 }

@@ -7,10 +7,10 @@ use axum::http::StatusCode;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use weir_check::{Engine, Finding, Schema, check_contract, check_scrape};
+use weir_engines::Adapter;
 use weir_metrics::exposition::{self, Exposition};
 use weir_metrics::{Fault, FaultReason, Reading};
 
-use crate::adapter::Adapter;
 use crate::client::FetchError;
 
 /// How many broken metrics a fault's message names; `/report` has them all.
@@ -52,6 +52,8 @@ pub(crate) struct Inspector {
     engine: Engine,
     url: String,
     pub adapter: Adapter,
+    /// The zero of the adapter's clock.
+    started: Instant,
     schema: watch::Sender<Schema>,
     /// A hash of the names, types and labels that `schema` was made from.
     shape: Option<u64>,
@@ -64,7 +66,7 @@ impl Inspector {
         adapter: Adapter,
         schema: watch::Sender<Schema>,
     ) -> Self {
-        Self { engine, url, adapter, schema, shape: None }
+        Self { engine, url, adapter, started: Instant::now(), schema, shape: None }
     }
 
     pub(crate) fn inspect(&mut self, fetched: Result<Bytes, FetchError>, now: Instant) -> Snapshot {
@@ -89,7 +91,7 @@ impl Inspector {
         self.publish_schema(&scrape);
         let scaling_faults = check_contract(&self.url, &scrape, self.engine);
         let reading = match &scaling_faults[..] {
-            [] => Ok(self.adapter.read(&scrape)),
+            [] => Ok(self.adapter.read(&scrape, (now - self.started).as_secs_f64())),
             faults => Err(broken_contract(faults)),
         };
         // The sidecar's own series follow the engine's, which OpenMetrics's `# EOF` forbids.
@@ -112,10 +114,12 @@ impl Inspector {
             FetchError::Status(StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED) => {
                 (ScrapeUnreadable, self.how_to_enable())
             }
-            FetchError::Status(status) if status.is_server_error() => (EngineUnreachable, ""),
-            FetchError::Status(_) | FetchError::TooLarge => (ScrapeUnreadable, ""),
+            FetchError::Status(status) if status.is_server_error() => {
+                (EngineUnreachable, String::new())
+            }
+            FetchError::Status(_) | FetchError::TooLarge => (ScrapeUnreadable, String::new()),
             FetchError::NotListening | FetchError::Broken | FetchError::TimedOut => {
-                (EngineUnreachable, "")
+                (EngineUnreachable, String::new())
             }
         };
         let message = format!("cannot scrape {}: {error}{hint}", self.url);
@@ -126,12 +130,9 @@ impl Inspector {
         Snapshot { is_idle, ..Snapshot::failed(reason, &self.url, 1, message, now) }
     }
 
-    fn how_to_enable(&self) -> &'static str {
-        match self.engine {
-            Engine::LlamaCpp => "; start the engine with --metrics",
-            Engine::Sglang => "; start the engine with --enable-metrics",
-            _ => "",
-        }
+    fn how_to_enable(&self) -> String {
+        let flag = self.engine.launch().metrics_flag;
+        flag.map(|flag| format!("; start the engine with {flag}")).unwrap_or_default()
     }
 
     /// Values change with each scrape and names hardly ever, so the schema is seldom rebuilt.

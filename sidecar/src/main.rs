@@ -9,7 +9,6 @@
 //! Nothing that the engine or a dashboard holds makes it exit: a stopped sidecar would take
 //! its pod out of service.
 
-mod adapter;
 mod client;
 mod dashboards;
 mod inspector;
@@ -24,9 +23,9 @@ use std::sync::Arc;
 use clap::Parser;
 use tokio::sync::watch;
 use weir_check::{Engine, Schema};
+use weir_engines::{Adapter, AssumedLengths};
 use weir_service::{ConnectionLimits, LogArgs};
 
-use adapter::{Adapter, AssumedLengths};
 use client::{EngineClient, EngineUrl};
 use inspector::Inspector;
 use metrics::Metrics;
@@ -51,8 +50,22 @@ struct Args {
     /// The port to listen on
     #[arg(long, default_value_t = 9400)]
     port: u16,
-    #[command(flatten)]
-    assumed: AssumedLengths,
+    /// The prompt length of a waiting request, while the engine reports none
+    #[arg(
+        long,
+        env = "WEIR_ASSUMED_PROMPT_TOKENS",
+        value_name = "N",
+        default_value_t = AssumedLengths::default().prompt
+    )]
+    assumed_prompt_tokens: u32,
+    /// The output length of a waiting request, while the engine reports none
+    #[arg(
+        long,
+        env = "WEIR_ASSUMED_OUTPUT_TOKENS",
+        value_name = "N",
+        default_value_t = AssumedLengths::default().output
+    )]
+    assumed_output_tokens: u32,
     #[command(flatten)]
     log: LogArgs,
 }
@@ -77,7 +90,9 @@ async fn run(args: Args) -> std::io::Result<()> {
     let (schema, schema_updates) = watch::channel(Schema::default());
     let metrics = Arc::new(Metrics::new());
     let client = EngineClient::new(args.engine_url);
-    let adapter = Adapter::new(args.engine_type, args.assumed);
+    let assumed =
+        AssumedLengths { prompt: args.assumed_prompt_tokens, output: args.assumed_output_tokens };
+    let adapter = Adapter::new(args.engine_type, assumed);
     let inspector = Inspector::new(args.engine_type, client.metrics_url(), adapter, schema);
     let state = routes::State {
         monitor: Monitor::start(client, inspector, metrics.clone()),

@@ -105,7 +105,7 @@ impl Scraper {
         match self.client.get(path).await {
             Ok(body) => adapter.learn_sizes(&body),
             Err(error @ (FetchError::Status(_) | FetchError::TooLarge)) => {
-                tracing::warn!("the token capacity stays unknown: cannot read {path}: {error}");
+                tracing::warn!("the engine's limits stay unknown: cannot read {path}: {error}");
             }
             Err(_) => return,
         }

@@ -245,3 +245,18 @@ fn a_query_may_allow_for_absence_but_a_fallback_does_not_excuse_a_rename() {
         successor,
     );
 }
+
+#[test]
+fn names_that_recent_engines_added_are_known() {
+    let llama_cpp = Schema::built_in(Engine::LlamaCpp);
+    assert_passes("rate(llamacpp:prompt_tokens_cached_total[5m])", &llama_cpp);
+    assert_passes("rate(llamacpp:spec_decode_num_drafts_total[5m])", &llama_cpp);
+    assert_passes("rate(vllm:request_render_duration_seconds_sum[5m])", &vllm());
+    for name in [
+        "websocket_connections_active",
+        "hisparse_pending_page_transfers",
+        "simple_kv_offload_used_blocks",
+    ] {
+        assert_not_judged(&format!("vllm:{name}"), &vllm(), "optional");
+    }
+}

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use weir_crds::{
-    ENGINE_CONTAINER, ENGINE_PORT, EngineType, GuardedModel, Model, ModelKey, SIDECAR_CONTAINER,
-    SIDECAR_PORT, served_name_owners,
+    ENGINE_CONTAINER, ENGINE_PORT, GuardedModel, Model, ModelKey, SIDECAR_CONTAINER, SIDECAR_PORT,
+    served_name_owners,
 };
 
 use crate::directory::{Directory, Listing};
@@ -143,7 +143,7 @@ impl Index {
                 directory.close(&key);
                 continue;
             };
-            let admits = model.spec.engine.kind == EngineType::Weir;
+            let admits = model.spec.engine.kind.engine().admits();
             let endpoint =
                 |pod: &ReadyPod| Endpoint { engine: pod.engine, sidecar: pod.sidecar, admits };
             let endpoints: Vec<_> = pods.into_iter().map(endpoint).collect();

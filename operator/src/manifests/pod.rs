@@ -8,11 +8,11 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_crds::{
-    ENGINE_CONTAINER, ENGINE_PORT, EngineType, MODEL_ANNOTATION, Model, ModelSpec, PodDefaults,
+    ENGINE_CONTAINER, ENGINE_PORT, MODEL_ANNOTATION, Model, ModelSpec, PodDefaults,
     SIDECAR_CONTAINER, SIDECAR_PORT, Source,
 };
 
-use super::engines::{Launch, SOURCE_MOUNT};
+use super::engines::{SOURCE_MOUNT, engine_args, launch};
 use super::merge::merge;
 use super::{GPU_RESOURCE, InvalidSpec, labels};
 
@@ -74,19 +74,19 @@ fn engine(
     mounts: Vec<Value>,
 ) -> Result<Value, InvalidSpec> {
     let spec = &model.spec;
-    let launch = Launch::of(spec);
+    let launch = launch(spec);
     let health = json!({"path": "/health", "port": ENGINE_PORT});
     let drain = format!("/drain?delay={UNROUTE_SECONDS}");
-    // Ours finishes its requests on SIGTERM. The others abort them, so they get it when idle.
-    let pre_stop = match spec.engine.kind {
-        EngineType::Weir => json!({"sleep": {"seconds": UNROUTE_SECONDS}}),
-        _ => json!({"httpGet": {"path": drain, "port": SIDECAR_PORT}}),
+    let pre_stop = if launch.drains_itself {
+        json!({"sleep": {"seconds": UNROUTE_SECONDS}})
+    } else {
+        json!({"httpGet": {"path": drain, "port": SIDECAR_PORT}})
     };
     let mut container = json!({
         "name": ENGINE_CONTAINER,
         "image": spec.engine.image.as_ref().unwrap_or(&defaults.engine_image),
         "imagePullPolicy": defaults.image_pull_policy,
-        "args": launch.args(model, source)?,
+        "args": engine_args(model, source)?,
         "env": engine_env(spec, defaults),
         "ports": [{"name": "http", "containerPort": ENGINE_PORT}],
         "resources": engine_resources(spec),
@@ -118,7 +118,7 @@ fn engine_env(spec: &ModelSpec, defaults: &PodDefaults) -> Vec<Value> {
         ("USER", "weir"),
         ("WEIR_LOG_FORMAT", defaults.log_format.as_str()),
     ];
-    let plain = ours.into_iter().chain(Launch::of(spec).env.iter().copied());
+    let plain = ours.into_iter().chain(launch(spec).env.iter().copied());
     let token = spec.hf_token_secret_ref.iter();
     let token = token.map(|key| json!({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": key}}));
     plain.map(|(name, value)| json!({"name": name, "value": value})).chain(token).collect()
@@ -142,7 +142,7 @@ fn sidecar(spec: &ModelSpec, defaults: &PodDefaults, mounts: Vec<Value>) -> Valu
         "--host=0.0.0.0".to_owned(),
         format!("--port={SIDECAR_PORT}"),
         format!("--engine-url=http://127.0.0.1:{ENGINE_PORT}"),
-        format!("--engine-type={}", Launch::of(spec).dialect),
+        format!("--engine-type={}", spec.engine.kind.engine().name()),
     ];
     args.extend((!mounts.is_empty()).then(|| format!("--dashboards={DASHBOARDS_MOUNT}")));
     json!({
@@ -202,7 +202,7 @@ fn engine_volumes(spec: &ModelSpec, source: &Source) -> (Vec<Value>, Vec<Value>)
         }
         Source::Hub { .. } => {}
     }
-    if Launch::of(spec).uses_pytorch {
+    if launch(spec).uses_pytorch {
         volumes.push(json!({"name": "shm", "emptyDir": {"medium": "Memory"}}));
         mounts.push(mount("shm", "/dev/shm", false));
     }
@@ -239,9 +239,7 @@ fn check(spec: &ModelSpec, template: &Value) -> Result<(), InvalidSpec> {
     for (is_engine, (resource, amount)) in limits {
         let counted = if is_engine { spec.gpus } else { 0 };
         let uncounted = resource == GPU_RESOURCE && amount.0 != counted.to_string();
-        let unused = resource.starts_with("nvidia.com/")
-            && spec.engine.kind == EngineType::Weir
-            && spec.gpus == 0;
+        let unused = resource.starts_with("nvidia.com/") && launch(spec).is_held_to_cpu(spec.gpus);
         if uncounted || unused {
             return Err(InvalidSpec::Unsupported(
                 "ask for GPUs with spec.gpus, so that the engine uses them and budgets count them",

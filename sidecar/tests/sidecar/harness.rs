@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, Uri};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
@@ -42,19 +43,26 @@ impl FakeEngine {
         engine
     }
 
-    async fn answer(engine: State<Self>, uri: Uri) -> (StatusCode, String) {
+    async fn answer(engine: State<Self>, uri: Uri) -> Response {
         if engine.answers.lock().unwrap().is_frozen {
             std::future::pending::<()>().await;
         }
         let mut answers = engine.answers.lock().unwrap();
         answers.requests += 1;
-        answers.by_path.get(uri.path()).cloned().unwrap_or((StatusCode::NOT_FOUND, String::new()))
+        match answers.by_path.get(uri.path()).cloned() {
+            Some((status, to)) if status.is_redirection() => {
+                (status, [(header::LOCATION, to)]).into_response()
+            }
+            Some(answer) => answer.into_response(),
+            None => StatusCode::NOT_FOUND.into_response(),
+        }
     }
 
     pub(crate) fn serve(&self, metrics: &str) {
         self.route("/metrics", StatusCode::OK, metrics);
     }
 
+    /// The body of a redirect is where it leads.
     pub(crate) fn route(&self, path: &str, status: StatusCode, body: &str) {
         self.answers.lock().unwrap().by_path.insert(path.into(), (status, body.into()));
     }

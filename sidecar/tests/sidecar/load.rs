@@ -140,3 +140,20 @@ async fn an_openmetrics_engine_is_served_on_as_one_valid_scrape() {
     );
     assert_eq!(Exposition::parse(&metrics).unwrap().sum("weir_sidecar_metrics_valid"), Some(1.0));
 }
+
+#[tokio::test]
+async fn a_redirect_is_followed_only_to_add_a_slash_and_only_once() {
+    let (engine, other) = (FakeEngine::serving("").await, FakeEngine::serving("").await);
+    let redirect = |from, to: &str| engine.route(from, StatusCode::TEMPORARY_REDIRECT, to);
+    let sidecar = Sidecar::start(&engine.url, &[]).await;
+    engine.route("/metrics/", StatusCode::OK, &weir_scrape(0.0));
+    for here in ["/metrics/".to_owned(), format!("{}/metrics/", engine.url)] {
+        redirect("/metrics", &format!("{}/metrics/", other.url));
+        sidecar.load_when(has_fault(FaultReason::ScrapeUnreadable, "307")).await;
+        redirect("/metrics", &here);
+        sidecar.load_when(has_reading).await;
+    }
+    redirect("/metrics/", "/metrics/");
+    sidecar.load_when(has_fault(FaultReason::ScrapeUnreadable, "307")).await;
+    assert_eq!(other.requests(), 0);
+}

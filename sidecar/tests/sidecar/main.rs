@@ -1,5 +1,6 @@
 //! The sidecar, over HTTP.
 
+mod corpus;
 mod dashboards;
 mod drain;
 mod harness;

@@ -2,12 +2,12 @@
 
 use weir_metrics::exposition::MetricType;
 
-use super::{Known, Presence};
+use crate::names::{Known, Presence};
 
 /// A line of an engine's table: metrics that differ only in name. Names and labels are
 /// separated by blanks.
 #[derive(Clone, Copy)]
-pub(super) struct Row {
+pub(crate) struct Row {
     kind: MetricType,
     names: &'static str,
     labels: Labels,
@@ -17,61 +17,61 @@ pub(super) struct Row {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Labels {
+pub(crate) enum Labels {
     UsualAnd(&'static str),
     Only(&'static str),
     Any,
 }
 
-pub(super) const fn gauges(names: &'static str) -> Row {
+pub(crate) const fn gauges(names: &'static str) -> Row {
     Row::new(MetricType::Gauge, names)
 }
 
-pub(super) const fn counters(names: &'static str) -> Row {
+pub(crate) const fn counters(names: &'static str) -> Row {
     Row::new(MetricType::Counter, names)
 }
 
-pub(super) const fn histograms(names: &'static str) -> Row {
+pub(crate) const fn histograms(names: &'static str) -> Row {
     Row::new(MetricType::Histogram, names)
 }
 
 impl Row {
-    pub(super) const fn new(kind: MetricType, names: &'static str) -> Self {
+    pub(crate) const fn new(kind: MetricType, names: &'static str) -> Self {
         let (labels, presence) = (Labels::UsualAnd(""), Presence::Always);
         Self { kind, names, labels, presence, is_ratio: false, needed_for_scaling: false }
     }
 
-    pub(super) const fn by(self, labels: &'static str) -> Self {
+    pub(crate) const fn by(self, labels: &'static str) -> Self {
         self.labelled(Labels::UsualAnd(labels))
     }
 
-    pub(super) const fn labelled(self, labels: Labels) -> Self {
+    pub(crate) const fn labelled(self, labels: Labels) -> Self {
         Self { labels, ..self }
     }
 
-    pub(super) const fn present(self, presence: Presence) -> Self {
+    pub(crate) const fn present(self, presence: Presence) -> Self {
         Self { presence, ..self }
     }
 
-    pub(super) const fn opt_in(self) -> Self {
+    pub(crate) const fn opt_in(self) -> Self {
         self.present(Presence::OptIn)
     }
 
-    pub(super) const fn ratio(self) -> Self {
+    pub(crate) const fn ratio(self) -> Self {
         Self { is_ratio: true, ..self }
     }
 
-    pub(super) const fn needed_for_scaling(self) -> Self {
+    pub(crate) const fn needed_for_scaling(self) -> Self {
         Self { needed_for_scaling: true, ..self }
     }
 
     /// For an engine that makes each series when it first has a value.
-    pub(super) fn lazily(self) -> Self {
+    pub(crate) fn lazily(self) -> Self {
         if self.presence == Presence::Always { self.present(Presence::OnFirstUse) } else { self }
     }
 }
 
-pub(super) fn expand(
+pub(crate) fn expand(
     prefix: &str,
     usual_labels: &'static str,
     rows: impl IntoIterator<Item = Row>,
