@@ -102,8 +102,6 @@ impl Averages {
             batch_token_budget: interval.sizes.batch_token_budget,
             max_sequences: interval.sizes.max_sequences,
             estimated: true,
-            lengths_assumed: self.prompt.get().is_none()
-                || (generates && self.output.get().is_none()),
             ..reading
         }
     }

@@ -105,6 +105,7 @@ impl Read for Reader {
         let batch = self.batch_size(scrape, interval).unwrap_or(interval.batch_size(&now));
         let steps = if total.steps > 0.0 { gain.steps } else { gain.predicted / batch };
         now.served.prompt_tokens = gain.computed;
+        now.served.cached_prompt_tokens = Some(gain.cached);
         now.served.generated_tokens = if self.decodes { steps * batch } else { 0.0 };
 
         // While no answer ends, those that ran at the start run on.

@@ -172,6 +172,7 @@ impl Read for Reader {
         let counts_requests = total.finished > 0.0 || total.ended_prompt == 0.0;
         now.served = TokenCounters {
             prompt_tokens: prompt,
+            cached_prompt_tokens: Some(cached),
             generated_tokens: generated,
             requests_finished: counts_requests.then_some(gain.finished + gain.aborted),
             requests_aborted: counts_requests.then_some(gain.aborted),

@@ -119,6 +119,7 @@ impl Read for Reader {
         };
         now.served = TokenCounters {
             prompt_tokens: admitted * self.queued_length,
+            cached_prompt_tokens: None,
             // With chunked prefill, the default, every step gives each running request a token.
             generated_tokens: steps * batch,
             requests_finished: Some(gain.succeeded + gain.dropped),

@@ -68,6 +68,10 @@ impl<R: Read> State<R> {
         self.reading = Reading {
             served: TokenCounters {
                 prompt_tokens: served.prompt_tokens + prompt.max(0.0),
+                cached_prompt_tokens: plus(
+                    served.cached_prompt_tokens,
+                    new.served.cached_prompt_tokens,
+                ),
                 generated_tokens: served.generated_tokens + new.served.generated_tokens,
                 requests_finished: plus(served.requests_finished, new.served.requests_finished),
                 requests_aborted: plus(served.requests_aborted, new.served.requests_aborted),

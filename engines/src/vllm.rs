@@ -238,6 +238,7 @@ impl Read for Reader {
         let vanished = scrape.total(FINISHED).map(|_| self.vanished(&now, interval));
         now.served = TokenCounters {
             prompt_tokens: gain.prompt - cached,
+            cached_prompt_tokens: Some(cached),
             generated_tokens: gain.generated,
             requests_finished: vanished.map(|vanished| gain.finished + vanished),
             requests_aborted: vanished.map(|vanished| gain.aborted + vanished),

@@ -119,6 +119,7 @@ impl Read for Reader {
             model_load_seconds: scrape.total(engine::MODEL_LOAD_TIME.name),
             served: TokenCounters {
                 prompt_tokens: gain.prompt - gain.cached,
+                cached_prompt_tokens: Some(gain.cached),
                 generated_tokens: gain.generated,
                 requests_finished: counts_requests.then_some(gain.finished),
                 requests_aborted: counts_requests.then_some(gain.aborted),
@@ -126,7 +127,6 @@ impl Read for Reader {
             },
             cost: has_cost.then_some(CostCounters { steps, busy_seconds, context_tokens }),
             estimated: false,
-            lengths_assumed: false,
         }
     }
 }

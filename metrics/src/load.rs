@@ -4,7 +4,7 @@
 //! here must be optional, and none may change its meaning.
 
 use std::collections::BTreeMap;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -74,9 +74,6 @@ pub struct Reading {
     /// The token gauges were derived from request counts and mean lengths.
     #[serde(default)]
     pub estimated: bool,
-    /// Those lengths are only assumed: the engine has yet to report real ones.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub lengths_assumed: bool,
 }
 
 impl Reading {
@@ -109,6 +106,7 @@ impl Reading {
                 self.batch_token_budget,
                 self.max_sequences,
                 self.model_load_seconds,
+                served.cached_prompt_tokens,
                 served.requests_finished,
                 served.requests_aborted,
                 served.requests_corrupted,
@@ -129,6 +127,9 @@ fn are_counts(numbers: impl IntoIterator<Item = f64>) -> bool {
 pub struct TokenCounters {
     /// Prompt tokens computed, which leaves out those found in the prefix cache.
     pub prompt_tokens: f64,
+    /// Prompt tokens found in the prefix cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached_prompt_tokens: Option<f64>,
     pub generated_tokens: f64,
     pub requests_finished: Option<f64>,
     /// Those of `requests_finished` whose clients left first.
@@ -223,6 +224,14 @@ impl Sub for RequestTotals {
 
     fn sub(self, other: Self) -> Self {
         self.zip_with(other, f64::sub)
+    }
+}
+
+impl Mul<f64> for RequestTotals {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        self.zip_with(self, |total, _| total * factor)
     }
 }
 

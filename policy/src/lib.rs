@@ -13,13 +13,12 @@
 //! The constants were chosen by simulation. After changing one, run the benchmark that
 //! docs/scaling.md describes.
 
-mod answers;
+mod abandonment;
 mod cold_start;
 mod decision;
 mod drift;
 mod episode;
 mod forecast;
-mod interval;
 mod learned;
 mod limit;
 mod lull;
@@ -28,13 +27,11 @@ mod observation;
 mod pace;
 mod peak;
 mod plan;
-mod prices;
 mod queue;
 mod reason;
 mod scaler;
 mod settings;
 mod shortfall;
-mod step_model;
 mod surge;
 mod victims;
 

@@ -51,7 +51,7 @@ impl ReplicaState {
     pub(crate) fn sample(&self) -> Option<&Sample> {
         match self {
             Self::Ready(sample) | Self::Draining(sample) => {
-                sample.as_ref().filter(|s| s.is_believable())
+                sample.as_ref().filter(|s| s.reading.is_plausible())
             }
             _ => None,
         }
@@ -62,42 +62,10 @@ impl ReplicaState {
     }
 }
 
-impl Sample {
-    fn is_believable(&self) -> bool {
-        let Reading { served, .. } = self.reading;
-        let (reading, cost) = (&self.reading, self.reading.cost.unwrap_or_default());
-        are_counts(&[
-            reading.prefill_tokens_in_queue,
-            reading.decode_tokens_in_queue,
-            reading.requests_running,
-            reading.requests_waiting,
-            reading.token_capacity.unwrap_or(0.0),
-            reading.kv_cache_usage.unwrap_or(0.0),
-            served.prompt_tokens,
-            served.generated_tokens,
-            served.requests_finished.unwrap_or(0.0),
-            cost.steps,
-            cost.busy_seconds,
-            cost.context_tokens,
-        ])
-    }
-}
-
-/// One absurd number would stay in the law's averages for ever, so it counts as unknown.
-fn are_counts(numbers: &[f64]) -> bool {
-    numbers.iter().all(|number| (0.0..1e18).contains(number))
-}
-
 impl Observation<'_> {
+    /// One absurd number would stay in the law's averages for ever, so it counts as unknown.
     pub(crate) fn believable(&self) -> Self {
-        let held = &self.held;
-        let counts = [
-            held.prefill_tokens_in_queue,
-            held.decode_tokens_in_queue,
-            held.requests_waiting,
-            held.longest_wait_seconds,
-        ];
-        match are_counts(&counts) {
+        match self.held.is_plausible() {
             true => *self,
             false => Self { held: HeldLoad::default(), gateway_unknown: true, ..*self },
         }
@@ -120,20 +88,9 @@ impl Observation<'_> {
         self.gateway_unknown || self.count(|state| state.is_ready() && state.sample().is_none()) > 0
     }
 
-    /// Prefill and decode.
-    pub(crate) fn tokens_in_queue(&self) -> (f64, f64) {
-        let held = (self.held.prefill_tokens_in_queue, self.held.decode_tokens_in_queue);
-        self.readings().fold(held, |(prefill, decode), reading| {
-            (prefill + reading.prefill_tokens_in_queue, decode + reading.decode_tokens_in_queue)
-        })
-    }
-
-    pub(crate) fn requests_waiting(&self) -> f64 {
-        self.held.requests_waiting + self.readings().map(|r| r.requests_waiting).sum::<f64>()
-    }
-
     pub(crate) fn has_waiting(&self) -> bool {
-        self.held.requests_waiting > 0.0 || self.tokens_in_queue() != (0.0, 0.0)
+        self.held.requests_waiting + self.held.tokens_in_queue() > 0.0
+            || self.readings().any(|reading| reading.tokens_in_queue() > 0.0)
     }
 
     pub(crate) fn has_requests(&self) -> bool {

@@ -1,11 +1,12 @@
 //! The fleet's queue, the gateways' and the engines' together, against its target.
 
-use crate::prices::Prices;
+use crate::meter::Meter;
 use crate::{Observation, Target};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Queue {
     pub tokens: f64,
+    pub requests: f64,
     /// In replica-seconds, once tokens have a price.
     pub work: Option<f64>,
     /// How long its first request has waited, or its last one will.
@@ -23,10 +24,11 @@ impl Queue {
     pub(crate) fn new(
         seen: &Observation,
         target: Target,
-        prices: &Prices,
+        meter: &Meter,
         standing_seconds: f64,
     ) -> Self {
-        let (prefill, decode) = seen.tokens_in_queue();
+        let (backlog, prices) = (meter.backlog(seen), &meter.prices);
+        let (prefill, decode) = (backlog.prefill_tokens, backlog.decode_tokens);
         let (tokens, work) = (prefill + decode, prices.work(prefill, decode));
         let replicas = f64::from(seen.ready().max(1));
         let expected_wait = work.map_or(standing_seconds, |work| work / replicas);
@@ -42,6 +44,7 @@ impl Queue {
                 (tokens / (each * replicas), Some(each), rate.map(|rate| each / rate))
             }
         };
-        Self { tokens, work, wait_seconds, pressure, target_tokens, target_seconds }
+        let requests = backlog.requests;
+        Self { tokens, requests, work, wait_seconds, pressure, target_tokens, target_seconds }
     }
 }

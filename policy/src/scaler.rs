@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use crate::abandonment::Checkpoint;
 use crate::cold_start::ColdStarts;
 use crate::limit::Limits;
-use crate::meter::Meter;
+use crate::meter::{Measure, Meter};
 use crate::pace::Pace;
 use crate::plan::{Conditions, Plan, Planner};
 use crate::queue::Queue;
@@ -22,7 +23,9 @@ const BACKLOG_PRESSURE: f64 = 0.25;
 pub struct Scaler {
     cold_starts: ColdStarts,
     meter: Meter,
+    demand: Option<f64>,
     planner: Planner,
+    checkpoint: Option<Box<Checkpoint>>,
     plan: Plan,
     surge: Surge,
     limits: Limits,
@@ -57,6 +60,12 @@ impl Scaler {
     /// What is worth keeping in the Model's status. It stays the same while the Model is idle.
     pub fn learned(&self) -> Learned {
         Learned { cold_start_seconds: self.cold_starts.measured(), ..self.meter.learned() }
+    }
+
+    /// The work that arrived since the decision before the last, in replicas. It is noisy from one
+    /// second to the next, and unknown when no serving replica could be measured.
+    pub fn demand(&self) -> Option<f64> {
+        self.demand
     }
 
     /// Call once for each pod that becomes Ready, with the time since its creation.
@@ -107,12 +116,16 @@ impl Scaler {
         let (now, cold_start) = (seen.now.as_secs_f64(), self.cold_starts.seconds());
         let seconds =
             Some(now - clocks.measured).filter(|&seconds| seconds >= SHORTEST_TICK_SECONDS);
-        let measure = seconds.map(|seconds| self.meter.measure(seen, seconds));
-        let demand = measure.and_then(|measure| measure.demand);
+        let measure = seconds.map(|seconds| self.meter.measure(seen, seconds, cold_start));
+        let demand = measure.zip(seconds).and_then(|(it, seconds)| Some(it.arrived? / seconds));
+        self.demand = demand;
         if !seen.has_waiting() {
             clocks.queue_empty = now;
         }
-        let queue = Queue::new(seen, settings.target, &self.meter.prices, now - clocks.queue_empty);
+        let queue = Queue::new(seen, settings.target, &self.meter, now - clocks.queue_empty);
+        if let Some(measure) = measure.filter(|_| !seen.is_incomplete()) {
+            self.forget_abandoned_work(&measure, &queue);
+        }
         if let Some((demand, seconds)) = demand.zip(seconds) {
             self.planner.forecast.observe(demand, seconds);
         }
@@ -145,6 +158,17 @@ impl Scaler {
             clocks.active = now;
         }
         Findings { queue, need, conditions }
+    }
+
+    fn forget_abandoned_work(&mut self, measure: &Measure, queue: &Queue) {
+        if queue.pressure > 1.0 && self.checkpoint.is_none() {
+            self.checkpoint = Some(Box::new(Checkpoint::new(&self.planner)));
+        }
+        self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.count(measure));
+        let ended = self.checkpoint.take_if(|_| queue.pressure < BACKLOG_PRESSURE);
+        if let Some(planner) = ended.and_then(|checkpoint| checkpoint.if_abandoned()) {
+            (self.planner, self.surge) = (planner, Surge::default());
+        }
     }
 
     /// For a Model that is awake, and before its limits: the size that demand calls for, and

@@ -144,10 +144,12 @@ impl Surge {
             _ if aftershock && scene.forecast.level() < ready => 0.0,
             _ => ready + 1.0,
         };
+        // A request runs on one replica, however large it is.
+        let one_each = ready + queue.requests.max(1.0);
         let size = if self.will_pass(&episode, scene) {
             0.0
         } else {
-            for_backlog.max(for_arrivals).max(for_target)
+            for_backlog.max(for_target).min(one_each).max(for_arrivals)
         };
         let in_hand =
             rate.is_some() && !standing && (falling || aftershock || episode.staffed_at > 0.0);

@@ -100,6 +100,7 @@ struct Entry {
     last_offered: Instant,
     /// The replica that last failed this request.
     failed_on: Option<SocketAddr>,
+    has_begun: bool,
 }
 
 #[derive(Debug, Default)]
@@ -143,19 +144,22 @@ impl Pool {
         let ticket = Ticket(self.tickets_issued);
         self.backlog.add(&demand);
         self.counters.arrived = self.counters.arrived + demand.totals();
-        self.waiting
-            .insert(ticket, Entry { demand, arrived: now, last_offered: now, failed_on: None });
+        self.waiting.insert(
+            ticket,
+            Entry { demand, arrived: now, last_offered: now, failed_on: None, has_begun: false },
+        );
         ticket
     }
 
     /// Places the first request in line, if a replica has room. Call it until it is `None`.
     pub fn dispatch(&mut self, now: Instant) -> Option<(Ticket, Offer)> {
         let first = self.waiting.first_entry()?;
-        let engine = routing::choose(&self.replicas, first.get(), &self.homes, now)?;
+        let engine = routing::choose(&self.replicas, first.get(), &self.homes, &self.shape, now)?;
         let replica = self.replicas.get_mut(&engine)?;
         let (ticket, mut entry) = first.remove_entry();
         entry.last_offered = now;
-        replica.take(entry.demand.tokens(), now);
+        replica.in_flight.add(&entry.demand);
+        replica.pace.offered(now);
         self.backlog.remove(&entry.demand);
         self.placed.insert(ticket, (entry, engine));
         let max_queue_tokens = self.shape.queue_allowance(self.mean_request_tokens);
@@ -164,11 +168,14 @@ impl Pool {
 
     /// The replica sent the first byte of an answer: it has the prefix, and its queue moved.
     pub fn began(&mut self, ticket: Ticket) {
-        let Some((entry, engine)) = self.placed.get(&ticket) else { return };
+        let Some((entry, engine)) = self.placed.get_mut(&ticket) else { return };
         if let Some(conversation) = entry.demand.conversation {
             self.homes.remember(conversation, *engine);
         }
         if let Some(replica) = self.replicas.get_mut(engine) {
+            if !std::mem::replace(&mut entry.has_begun, true) {
+                replica.in_flight.begin(&entry.demand);
+            }
             replica.pace.answered();
         }
     }
@@ -177,7 +184,7 @@ impl Pool {
     pub fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
         let Some((mut entry, engine)) = self.placed.remove(&ticket) else { return };
         if let Some(replica) = self.replicas.get_mut(&engine) {
-            replica.release(entry.demand.tokens());
+            replica.in_flight.remove(&entry.demand, std::mem::take(&mut entry.has_begun));
             replica.pace.set_back(setback, entry.last_offered, now);
         }
         self.forget_if_drained(engine);
@@ -195,7 +202,7 @@ impl Pool {
             self.counters.abandoned = self.counters.abandoned + entry.demand.totals();
         } else if let Some((entry, engine)) = self.placed.remove(&ticket) {
             if let Some(replica) = self.replicas.get_mut(&engine) {
-                replica.release(entry.demand.tokens());
+                replica.in_flight.remove(&entry.demand, entry.has_begun);
                 replica.pace.room_made();
             }
             self.forget_if_drained(engine);
@@ -224,11 +231,12 @@ impl Pool {
     }
 
     pub fn observe(&mut self, engine: SocketAddr, reading: Option<&Reading>) {
-        if let Some(replica) = self.replicas.get_mut(&engine) {
-            replica.observe(reading);
-        }
+        let reading = reading.filter(|reading| reading.is_plausible());
         if let Some(reading) = reading {
             self.shape.learn(reading);
+        }
+        if let Some(replica) = self.replicas.get_mut(&engine) {
+            replica.observe(reading, &self.shape);
         }
     }
 

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use weir_metrics::Reading;
 
-use super::pace::Pace;
+use crate::Demand;
+use crate::pace::Pace;
 
 /// Where a ready pod listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,21 +18,59 @@ pub struct Endpoint {
 }
 
 /// The cap of an engine that has reported nothing yet, or nothing running.
-const FIRST_CAP: u64 = 8;
+const FIRST_CAP: f64 = 8.0;
 /// A broken sidecar must not throttle a healthy engine: after this many failed readings in a
 /// row, the cap opens to vLLM's usual number of sequences.
 const PATIENCE: u32 = 10;
-const BLIND_CAP: u64 = 256;
+const BLIND_CAP: f64 = 256.0;
+/// The tokens of a step, for an engine that does not say. Too few would starve a large GPU.
+const USUAL_STEP_TOKENS: f64 = 8192.0;
+
+/// Our requests on a replica. Sequences are what the engine's gauges count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct InFlight {
+    pub(crate) requests: u64,
+    pub(crate) tokens: u64,
+    sequences: u64,
+    decode_tokens: u64,
+    /// Sequences whose answers have begun, and so are known to run.
+    answering: u64,
+}
+
+impl InFlight {
+    pub(crate) fn add(&mut self, demand: &Demand) {
+        self.requests += 1;
+        self.tokens += demand.tokens();
+        self.sequences += demand.sequences;
+        self.decode_tokens += demand.decode_tokens;
+    }
+
+    pub(crate) fn begin(&mut self, demand: &Demand) {
+        self.answering += demand.sequences;
+    }
+
+    pub(crate) fn remove(&mut self, demand: &Demand, had_begun: bool) {
+        self.requests -= 1;
+        self.tokens -= demand.tokens();
+        self.sequences -= demand.sequences;
+        self.decode_tokens -= demand.decode_tokens;
+        self.answering -= if had_begun { demand.sequences } else { 0 };
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Replica {
     endpoint: Endpoint,
     pub(crate) ready: bool,
-    pub(crate) requests_in_flight: u64,
-    pub(crate) tokens_in_flight: u64,
+    pub(crate) in_flight: InFlight,
     pub(crate) pace: Pace,
-    /// The most requests in flight, for an engine that takes whatever it is sent.
-    cap: u64,
+    /// The most sequences in flight by the last reading, for an engine that takes whatever it is
+    /// sent.
+    cap: f64,
+    /// Nothing waited in the engine then.
+    keeping_up: bool,
+    /// The sequences that other gateways and direct clients had there.
+    others: f64,
     asking: bool,
     has_reported: bool,
     readings_missed: u32,
@@ -42,35 +81,39 @@ impl Replica {
         Self {
             endpoint,
             ready: true,
-            requests_in_flight: 0,
-            tokens_in_flight: 0,
+            in_flight: InFlight::default(),
             pace: Pace::default(),
             cap: FIRST_CAP,
+            keeping_up: true,
+            others: 0.0,
             asking: false,
             has_reported: false,
             readings_missed: 0,
         }
     }
 
-    pub(crate) fn has_room(&self, now: Instant) -> bool {
+    pub(crate) fn has_room(&self, shape: &Shape, now: Instant) -> bool {
         self.ready
-            && (self.endpoint.admits || self.requests_in_flight < self.cap)
+            && (self.endpoint.admits || self.is_under_cap(shape))
             && self.pace.closed_until(now).is_none()
     }
 
+    /// Readings come too seldom to open the cap for a burst. So each answer that begins opens it
+    /// too, and an engine that keeps up may have as many as one has been seen to run.
+    fn is_under_cap(&self, shape: &Shape) -> bool {
+        let InFlight { tokens, sequences, decode_tokens, answering, .. } = self.in_flight;
+        if decode_tokens == 0 {
+            // Embeddings end in the step that takes them: enough for this step and the next.
+            return (tokens as f64) < 2.0 * shape.step_tokens.unwrap_or(USUAL_STEP_TOKENS);
+        }
+        let fits = shape.token_capacity.is_some_and(|capacity| (tokens as f64) < capacity);
+        let proven = if self.keeping_up && fits { shape.most_running - self.others } else { 0.0 };
+        let cap = self.cap.max(shape.cap(answering as f64, self.keeping_up)).max(proven);
+        (sequences + 1) as f64 <= cap
+    }
+
     pub(crate) fn is_drained(&self) -> bool {
-        !self.ready && self.requests_in_flight == 0
-    }
-
-    pub(crate) fn take(&mut self, tokens: u64, now: Instant) {
-        self.requests_in_flight += 1;
-        self.tokens_in_flight += tokens;
-        self.pace.offered(now);
-    }
-
-    pub(crate) fn release(&mut self, tokens: u64) {
-        self.requests_in_flight -= 1;
-        self.tokens_in_flight -= tokens;
+        !self.ready && self.in_flight.requests == 0
     }
 
     /// An engine that admits is asked only for its shape, which never changes.
@@ -81,13 +124,16 @@ impl Replica {
         due.then_some(self.endpoint)
     }
 
-    pub(crate) fn observe(&mut self, reading: Option<&Reading>) {
+    pub(crate) fn observe(&mut self, reading: Option<&Reading>, shape: &Shape) {
         self.asking = false;
         match reading {
-            Some(reading) => {
+            Some(&Reading { requests_running: running, requests_waiting: waiting, .. }) => {
                 self.has_reported = true;
                 self.readings_missed = 0;
-                self.cap = cap(reading, self.requests_in_flight);
+                self.keeping_up = waiting == 0.0 || running == 0.0;
+                self.others = (running + waiting - self.in_flight.sequences as f64).max(0.0);
+                let running = if self.keeping_up { running.max(FIRST_CAP / 2.0) } else { running };
+                self.cap = shape.cap(running, self.keeping_up) - self.others;
             }
             None if self.readings_missed < PATIENCE => self.readings_missed += 1,
             None => self.cap = self.cap.max(BLIND_CAP),
@@ -95,42 +141,38 @@ impl Replica {
     }
 }
 
-/// Just above the running count once requests wait, and double it while none does, less what
-/// other gateways and direct clients have there.
-fn cap(reading: &Reading, ours: u64) -> u64 {
-    let (running, waiting) = (reading.requests_running, reading.requests_waiting);
-    let just_above = |count: f64| count + (count / 8.0).max(1.0);
-    let keeping_up = waiting == 0.0 || running == 0.0;
-    let total =
-        if keeping_up { (2.0 * running).max(FIRST_CAP as f64) } else { just_above(running) };
-    let total = reading.max_sequences.map_or(total, |most| total.min(just_above(most)));
-    let others = (running + waiting - ours as f64).max(0.0);
-    (total - others).max(1.0) as u64
-}
-
-/// The limits of a Model's engines.
-#[derive(Clone, Copy, Debug)]
+/// The limits of a Model's engines, as far as they are known.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Shape {
-    step_tokens: f64,
-    max_sequences: f64,
-}
-
-impl Default for Shape {
-    fn default() -> Self {
-        Self { step_tokens: 2048.0, max_sequences: 32.0 }
-    }
+    step_tokens: Option<f64>,
+    max_sequences: Option<f64>,
+    token_capacity: Option<f64>,
+    /// The most that one has run with none waiting, or what it ran when some last did.
+    most_running: f64,
 }
 
 impl Shape {
     pub(crate) fn learn(&mut self, reading: &Reading) {
-        self.step_tokens = reading.batch_token_budget.unwrap_or(self.step_tokens);
-        self.max_sequences = reading.max_sequences.unwrap_or(self.max_sequences);
+        self.step_tokens = reading.batch_token_budget.or(self.step_tokens);
+        self.max_sequences = reading.max_sequences.or(self.max_sequences);
+        self.token_capacity = reading.token_capacity.or(self.token_capacity);
+        let kept = if reading.requests_waiting > 0.0 { 0.0 } else { self.most_running };
+        self.most_running = reading.requests_running.max(kept);
+    }
+
+    /// Double the running count while nothing waits, and just above it once something does.
+    fn cap(&self, running: f64, keeping_up: bool) -> f64 {
+        let just_above = |count: f64| count + (count / 8.0).max(1.0);
+        let cap = if keeping_up { 2.0 * running } else { just_above(running) };
+        self.max_sequences.map_or(cap, |most| cap.min(just_above(most)))
     }
 
     /// The waiting tokens past which an engine should refuse: two steps' worth, and no more
     /// than would refill an eighth of its batch. With 4 sequences, two steps of short prompts
     /// would be ten whole batches, stuck behind each other where no new replica can help.
     pub(crate) fn queue_allowance(&self, request_tokens: f64) -> u64 {
-        (2.0 * self.step_tokens).min(request_tokens * self.max_sequences / 8.0) as u64
+        let (step, sequences) =
+            (self.step_tokens.unwrap_or(2048.0), self.max_sequences.unwrap_or(32.0));
+        (2.0 * step).min(request_tokens * sequences / 8.0) as u64
     }
 }

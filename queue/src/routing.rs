@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::Entry;
-use super::replica::Replica;
+use super::replica::{Replica, Shape};
 
 /// Requests that begin alike, and so can share an engine's prefix cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,14 +46,15 @@ pub(crate) fn choose(
     replicas: &BTreeMap<SocketAddr, Replica>,
     entry: &Entry,
     homes: &Homes,
+    shape: &Shape,
     now: Instant,
 ) -> Option<SocketAddr> {
-    let open = || replicas.iter().filter(|(_, replica)| replica.has_room(now));
+    let open = || replicas.iter().filter(|(_, replica)| replica.has_room(shape, now));
     // A request returns to the replica that failed it only when no other has room, since
     // waiting for a better one would hold up the whole line.
     let avoided = entry.failed_on.filter(|failed| open().any(|(engine, _)| engine != failed));
     let candidates = || {
-        let loads = open().map(|(engine, replica)| (*engine, replica.tokens_in_flight));
+        let loads = open().map(|(engine, replica)| (*engine, replica.in_flight.tokens));
         loads.filter(|(engine, _)| Some(*engine) != avoided)
     };
 

@@ -19,8 +19,8 @@ fn endpoints(replicas: impl IntoIterator<Item = u8>, admits: bool) -> Vec<Endpoi
     replicas.into_iter().map(endpoint).collect()
 }
 
-fn tokens(prefill_tokens: u64) -> Demand {
-    Demand { prefill_tokens, decode_tokens: 0, sequences: 1, ..Demand::default() }
+fn tokens(tokens: u64) -> Demand {
+    Demand { prefill_tokens: tokens - 1, decode_tokens: 1, sequences: 1, ..Demand::default() }
 }
 
 fn turn(key: u64, continued: bool) -> Demand {
@@ -215,6 +215,62 @@ fn what_other_gateways_sent_to_another_engine_counts_against_its_cap() {
 }
 
 #[test]
+fn each_answer_that_begins_opens_the_cap_of_an_idle_engine_before_any_reading() {
+    let mut bench = Bench::with(1, false);
+    let tickets = bench.hold(100);
+    assert_eq!(bench.fill(), 8);
+    tickets[..8].iter().for_each(|ticket| bench.pool.began(*ticket));
+    assert_eq!(bench.fill(), 8);
+    tickets[8..16].iter().for_each(|ticket| bench.pool.began(*ticket));
+    assert_eq!(bench.fill(), 16);
+}
+
+#[test]
+fn an_idle_engine_is_sent_as_many_as_one_has_run_if_they_fit_its_cache() {
+    for (capacity, sent) in [(1e6, 90), (4000.0, 40)] {
+        let mut bench = Bench::with(1, false);
+        for running in [90, 0] {
+            let reading = Reading { token_capacity: Some(capacity), ..counts(running, 0) };
+            bench.pool.observe(address(1), Some(&reading));
+        }
+        bench.hold(200);
+        assert_eq!(bench.fill(), sent);
+    }
+}
+
+#[test]
+fn embeddings_are_capped_at_two_steps_of_tokens_whatever_the_request_gauges_say() {
+    for (running, waiting) in [(0, 0), (1, 500)] {
+        let mut bench = Bench::with(1, false);
+        let reading = Reading { batch_token_budget: Some(2000.0), ..counts(running, waiting) };
+        bench.pool.observe(address(1), Some(&reading));
+        let batch = Demand { prefill_tokens: 100, sequences: 10, ..Demand::default() };
+        (0..100).for_each(|_| _ = bench.pool.join(batch, bench.now));
+        assert_eq!(bench.fill(), 40);
+    }
+}
+
+#[test]
+fn the_choices_of_our_own_requests_are_not_taken_for_the_requests_of_others() {
+    let mut bench = Bench::with(1, false);
+    (0..50).for_each(|_| _ = bench.pool.join(Demand { sequences: 4, ..tokens(100) }, bench.now));
+    assert_eq!(bench.fill(), 2);
+    bench.pool.observe(address(1), Some(&counts(8, 0)));
+    assert_eq!(bench.fill(), 2);
+}
+
+#[test]
+fn a_request_counts_as_abandoned_only_if_it_leaves_while_it_waits() {
+    let mut bench = Bench::with(1, true);
+    bench.serve(tokens(100));
+    let held = bench.hold(3);
+    bench.pool.leave(held[1]);
+    let counters = bench.pool.load(bench.now).unwrap().counters.unwrap();
+    assert_eq!((counters.arrived.requests, counters.arrived.prefill_tokens), (4.0, 396.0));
+    assert_eq!(counters.abandoned, tokens(100).totals());
+}
+
+#[test]
 fn a_silent_sidecar_does_not_throttle_its_engine_for_long() {
     let mut bench = Bench::with(1, false);
     bench.hold(1000);
@@ -276,9 +332,14 @@ fn assert_totals_match_a_recount(pool: &Pool) {
     assert_eq!(pool.backlog, backlog);
     assert!(pool.placed.values().all(|(_, engine)| pool.replicas.contains_key(engine)));
     for (engine, replica) in &pool.replicas {
-        let here = || pool.placed.values().filter(|(_, placed_on)| placed_on == engine);
-        assert_eq!(replica.requests_in_flight, here().count() as u64);
-        assert_eq!(replica.tokens_in_flight, here().map(|(e, _)| e.demand.tokens()).sum::<u64>());
+        let mut in_flight = replica::InFlight::default();
+        for (entry, _) in pool.placed.values().filter(|(_, placed_on)| placed_on == engine) {
+            in_flight.add(&entry.demand);
+            if entry.has_begun {
+                in_flight.begin(&entry.demand);
+            }
+        }
+        assert_eq!(replica.in_flight, in_flight);
         assert!(!replica.is_drained());
     }
 }
@@ -313,7 +374,7 @@ proptest! {
                 prop_assert!(bench.pool.waiting.keys().all(|behind| *behind > ticket));
             }
             let Bench { pool, now } = &bench;
-            let room = pool.replicas.values().any(|replica| replica.has_room(*now));
+            let room = pool.replicas.values().any(|replica| replica.has_room(&pool.shape, *now));
             prop_assert!(pool.waiting.is_empty() || !room, "a request waits beside a free replica");
             prop_assert_eq!(pool.waiting.len() + pool.placed.len(), alive.len());
             assert_totals_match_a_recount(pool);

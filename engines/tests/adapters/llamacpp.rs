@@ -34,5 +34,5 @@ fn embeddings_are_busy_for_their_prompts_and_generate_nothing() {
 fn the_assumed_prompt_allows_for_cache_hits() {
     let body = body(1, 2, 100, 1.0, 0) + "llamacpp:prompt_tokens_cached_total 120";
     let reading = Replica::started(Engine::LlamaCpp).read(&body);
-    assert_eq!((reading.prefill_tokens_in_queue, reading.lengths_assumed), (128.0, true));
+    assert_eq!(reading.prefill_tokens_in_queue, 128.0);
 }

@@ -72,12 +72,12 @@ fn the_queue_is_priced_at_assumed_lengths_and_then_at_real_ones_less_cache_hits(
     let mut vllm = Replica::new(Engine::Vllm);
     let mut queue = |requests| {
         let reading = vllm.read(&(gauges(1, 2) + &after(requests, 900.0)));
-        (reading.prefill_tokens_in_queue, reading.decode_tokens_in_queue, reading.lengths_assumed)
+        (reading.prefill_tokens_in_queue, reading.decode_tokens_in_queue)
     };
-    assert_eq!(queue(0.0), (512.0, 512.0, true));
-    assert_eq!(queue(3.0), (200.0, 42.0, false));
-    assert_eq!(queue(6.0), (200.0, 42.0, false));
-    assert_eq!(queue(0.0), (200.0, 42.0, false), "a restart changes no traffic");
+    assert_eq!(queue(0.0), (512.0, 512.0));
+    assert_eq!(queue(3.0), (200.0, 42.0));
+    assert_eq!(queue(6.0), (200.0, 42.0));
+    assert_eq!(queue(0.0), (200.0, 42.0), "a restart changes no traffic");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn embeddings_are_busy_for_their_steps_and_queue_no_decode_tokens() {
         + &histogram("vllm:request_prefill_time_seconds", 80.0 * 0.03, 80.0);
     let reading = Replica::started(Engine::Vllm).read(&body);
     assert_near(cost(&reading).busy_seconds, 0.3);
-    assert_eq!((reading.tokens_in_queue(), reading.lengths_assumed), (500.0, false));
+    assert_eq!(reading.tokens_in_queue(), 500.0);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The law against scripted readings. `weir-sim` tests it against traffic.
 
+mod bad_readings;
 mod bug_reports;
 mod decisions;
 mod faults;
+mod measurement;
 mod script;

@@ -18,6 +18,8 @@ pub(crate) struct Script {
     pub gateway_unknown: bool,
     /// On each replica that has a reading.
     pub streams: f64,
+    /// If set, `streams` follows from sharing so many replicas' work among the ready ones.
+    pub demand: Option<f64>,
     /// How much longer than usual steps take.
     pub slowdown: f64,
     pub cost_counters: bool,
@@ -45,6 +47,7 @@ impl Script {
             held: HeldLoad::default(),
             gateway_unknown: false,
             streams: 0.0,
+            demand: None,
             slowdown: 1.0,
             cost_counters: true,
             answer_tokens: None,
@@ -52,6 +55,21 @@ impl Script {
             created: 0,
         };
         (0..ready).for_each(|_| script.add(fresh()));
+        script
+    }
+
+    /// A fleet with the default settings, which has found its size for a steady demand.
+    pub(crate) fn settled(demand: f64, cost_counters: bool) -> Self {
+        let mut script = Self::new(demand.ceil() as u32);
+        (script.settings, script.cost_counters) = (Settings::new(40), cost_counters);
+        script.answer_tokens = Some(100.0);
+        for second in 0..300 {
+            // The costs of a step show only when its batch varies.
+            script.demand = Some(demand * (1.0 + 0.05 * (f64::from(second) / 3.0).sin()));
+            script.tick();
+            script.finish_starting();
+        }
+        script.demand = Some(demand);
         script
     }
 
@@ -87,7 +105,17 @@ impl Script {
 
     /// Lets a second pass, asks the law, and obeys it.
     pub(crate) fn tick(&mut self) -> Decision {
+        self.tick_seeing(|_| ())
+    }
+
+    /// The same, but that the law sees the replicas as `distort` leaves them.
+    pub(crate) fn tick_seeing(&mut self, distort: impl FnOnce(&mut [Replica])) -> Decision {
         self.second += 1;
+        if let Some(demand) = self.demand {
+            let ready = self.replicas.iter().filter(|r| matches!(r.state, ReplicaState::Ready(_)));
+            let tokens = 500.0 * (demand / ready.count() as f64).min(1.0);
+            self.streams = 0.02 * tokens / (1.0 - 0.001 * tokens);
+        }
         for index in 0..self.replicas.len() {
             match &mut self.replicas[index].state {
                 ReplicaState::Starting { age } | ReplicaState::Unschedulable { age } => {
@@ -97,10 +125,12 @@ impl Script {
                 _ => {}
             }
         }
+        let mut replicas = self.replicas.clone();
+        distort(&mut replicas);
         let seen = Observation {
             now: seconds(self.second),
             desired: self.size(),
-            replicas: &self.replicas,
+            replicas: &replicas,
             held: self.held,
             gateway_unknown: self.gateway_unknown,
         };

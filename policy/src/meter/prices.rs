@@ -1,5 +1,7 @@
 //! What tokens and requests have cost lately, in replica-seconds.
 
+use weir_metrics::RequestTotals;
+
 use crate::Learned;
 
 /// Short, because the cost of a generated token follows the length of its context.
@@ -7,14 +9,41 @@ const MEMORY_SECONDS: f64 = 45.0;
 
 /// Sums over the fleet for one observation, or fading sums over many.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Served {
+pub(super) struct Served {
     pub prompt: f64,
+    pub cached: f64,
     pub generated: f64,
     pub prefill_work: f64,
     pub decode_work: f64,
     pub fixed_work: f64,
     pub started: f64,
     pub finished: f64,
+}
+
+impl Served {
+    pub(super) fn work(&self) -> f64 {
+        self.prefill_work + self.decode_work
+    }
+
+    fn faded_and(&self, kept: f64, new: &Self) -> Self {
+        let sum = |part: fn(&Self) -> f64| part(self) * kept + part(new);
+        Self {
+            prompt: sum(|s| s.prompt),
+            cached: sum(|s| s.cached),
+            generated: sum(|s| s.generated),
+            prefill_work: sum(|s| s.prefill_work),
+            decode_work: sum(|s| s.decode_work),
+            fixed_work: sum(|s| s.fixed_work),
+            started: sum(|s| s.started),
+            finished: sum(|s| s.finished),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Served {
+    fn add_assign(&mut self, other: Self) {
+        *self = self.faded_and(1.0, &other);
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -26,7 +55,7 @@ pub(crate) struct Prices {
 }
 
 impl Prices {
-    pub(crate) fn new(learned: &Learned) -> Self {
+    pub(super) fn new(learned: &Learned) -> Self {
         Self {
             recent: Served::default(),
             prefill: learned.prefill_token_seconds,
@@ -35,7 +64,7 @@ impl Prices {
         }
     }
 
-    pub(crate) fn save(&self, learned: Learned) -> Learned {
+    pub(super) fn save(&self, learned: Learned) -> Learned {
         Learned {
             prefill_token_seconds: self.prefill,
             decode_token_seconds: self.decode,
@@ -45,31 +74,37 @@ impl Prices {
     }
 
     /// Nothing fades while nothing is served, so an idle Model keeps its prices.
-    pub(crate) fn record(&mut self, served: &Served, seconds: f64) {
-        if served.prompt + served.generated + served.prefill_work + served.decode_work == 0.0 {
+    pub(super) fn record(&mut self, served: &Served, seconds: f64) {
+        if served.prompt + served.generated + served.work() == 0.0 {
             return;
         }
-        let (old, kept) = (self.recent, (-seconds / MEMORY_SECONDS).exp());
-        let sum = |part: fn(&Served) -> f64| part(&old) * kept + part(served);
-        let recent = Served {
-            prompt: sum(|s| s.prompt),
-            generated: sum(|s| s.generated),
-            prefill_work: sum(|s| s.prefill_work),
-            decode_work: sum(|s| s.decode_work),
-            fixed_work: sum(|s| s.fixed_work),
-            started: sum(|s| s.started),
-            finished: sum(|s| s.finished),
-        };
+        let recent = self.recent.faded_and((-seconds / MEMORY_SECONDS).exp(), served);
         let each = |work: f64, tokens: f64| (tokens >= 1.0 && work > 0.0).then(|| work / tokens);
         self.prefill = each(recent.prefill_work, recent.prompt).or(self.prefill);
         self.decode = each(recent.decode_work, recent.generated).or(self.decode);
-        let work = recent.prefill_work + recent.decode_work;
+        let work = recent.work();
         self.efficiency = (work > 0.0).then(|| 1.0 - recent.fixed_work / work).or(self.efficiency);
         self.recent = recent;
     }
 
-    pub(crate) fn recent(&self) -> &Served {
+    pub(super) fn recent(&self) -> &Served {
         &self.recent
+    }
+
+    /// Leaves out of whole prompts the share that has lately been found in the cache.
+    pub(super) fn to_compute(&self, requests: RequestTotals) -> RequestTotals {
+        let Served { prompt, cached, .. } = self.recent;
+        let computed = if cached > 0.0 { prompt / (prompt + cached) } else { 1.0 };
+        RequestTotals { prefill_tokens: requests.prefill_tokens * computed, ..requests }
+    }
+
+    pub(super) fn mean_request(&self) -> Option<RequestTotals> {
+        let Served { prompt, generated, started, finished, .. } = self.recent;
+        (started.min(finished) >= 1.0).then(|| RequestTotals {
+            requests: 1.0,
+            prefill_tokens: prompt / started,
+            decode_tokens: generated / started.midpoint(finished),
+        })
     }
 
     /// Until one kind of token has been seen, it is priced as the other.

@@ -5,8 +5,8 @@
 //! Busy time is not load, since one stream keeps a GPU busy. The fit tells the fixed cost of
 //! steps, which more traffic would share, from the cost of tokens, which it would add to.
 
+use super::interval::Interval;
 use crate::Learned;
-use crate::interval::Interval;
 
 const TERMS: usize = 4;
 type Vector = [f64; TERMS];
@@ -19,16 +19,17 @@ const RIDGE: f64 = 1e-4;
 
 /// Least squares with no negative cost.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct StepModel {
+pub(super) struct StepModel {
     products: [Vector; TERMS],
     with_busy: Vector,
     remembered: Option<Vector>,
     costs: Option<Vector>,
+    has_news: bool,
 }
 
 /// Shares of an interval's busy time that a full replica would also have spent.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Shares {
+pub(super) struct Shares {
     pub prefill: f64,
     pub decode: f64,
     /// The part of those two that is steps' fixed cost.
@@ -36,7 +37,7 @@ pub(crate) struct Shares {
 }
 
 impl StepModel {
-    pub(crate) fn new(learned: &Learned) -> Self {
+    pub(super) fn new(learned: &Learned) -> Self {
         let of_tokens =
             |price: Option<f64>| price.unwrap_or(0.0) * learned.efficiency.unwrap_or(0.0);
         let (prefill, decode) = (learned.prefill_token_seconds, learned.decode_token_seconds);
@@ -45,12 +46,13 @@ impl StepModel {
         Self { remembered, costs: remembered, ..Self::default() }
     }
 
-    pub(crate) fn step_seconds(&self) -> Option<f64> {
+    pub(super) fn step_seconds(&self) -> Option<f64> {
         self.costs.map(|costs| costs[0])
     }
 
-    pub(crate) fn learn(&mut self, interval: &Interval) {
+    pub(super) fn learn(&mut self, interval: &Interval) {
         let terms = [interval.steps, interval.prompt, interval.generated, interval.context];
+        self.has_news = true;
         let kept = (1.0 - interval.busy_seconds / MEMORY_SECONDS).max(0.0);
         for (row, term) in terms.iter().enumerate() {
             self.with_busy[row] = self.with_busy[row] * kept + term * interval.busy_seconds;
@@ -60,7 +62,10 @@ impl StepModel {
         }
     }
 
-    pub(crate) fn refit(&mut self) {
+    pub(super) fn refit(&mut self) {
+        if !std::mem::take(&mut self.has_news) {
+            return;
+        }
         // Guessing that all time is fixed cost makes a lightly used replica look idle, which a
         // queue soon corrects. The opposite guess would buy a replica for every stream.
         let all_fixed = self.with_busy[0] / self.products[0][0].max(f64::MIN_POSITIVE);
@@ -96,7 +101,7 @@ impl StepModel {
     }
 
     /// Only ratios of the costs count here, so a replica that runs slow shows as loaded at once.
-    pub(crate) fn shares(&self, interval: &Interval) -> Option<Shares> {
+    pub(super) fn shares(&self, interval: &Interval) -> Option<Shares> {
         let [step, prompt, generated, context] = self.costs?;
         let prefill = prompt * interval.prompt;
         let decode = generated * interval.generated + context * interval.context;

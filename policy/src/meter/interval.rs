@@ -2,14 +2,17 @@
 
 use weir_metrics::Reading;
 
-/// For engines that do not say; it is vLLM's default.
-const USUAL_BATCH_TOKENS: f64 = 2048.0;
+/// For engines that do not say. Their defaults run from 2,048 to 16,384, by the size of the GPU.
+const USUAL_BATCH_TOKENS: f64 = 4096.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Interval {
+pub(super) struct Interval {
+    pub seconds: f64,
     pub busy_seconds: f64,
     pub steps: f64,
+    /// Prompt tokens that were computed, and those that were found in the cache.
     pub prompt: f64,
+    pub cached: f64,
     pub generated: f64,
     /// Tokens of context that decoding read.
     pub context: f64,
@@ -17,19 +20,29 @@ pub(crate) struct Interval {
     pub full_steps: f64,
     /// Those that the prompts alone would have taken.
     pub prompt_steps: f64,
+    /// Requests that began to run, that ended after running, and that were given up before.
+    pub started: f64,
+    pub finished: f64,
+    pub abandoned: f64,
 }
 
 impl Interval {
     /// Nothing if a counter went back, as all do when a container restarts. `sequence_limit`
     /// stands in where the engine does not state its own.
-    pub(crate) fn between(
+    pub(super) fn between(
         old: &Reading,
         new: &Reading,
         seconds: f64,
         sequence_limit: Option<f64>,
     ) -> Option<Self> {
+        let gain = |counter: fn(&Reading) -> Option<f64>| {
+            counter(new).zip(counter(old)).map_or(0.0, |(new, old)| new - old)
+        };
         let prompt = new.served.prompt_tokens - old.served.prompt_tokens;
         let generated = new.served.generated_tokens - old.served.generated_tokens;
+        let cached = gain(|reading| reading.served.cached_prompt_tokens);
+        let ended = gain(|reading| reading.served.requests_finished);
+        let aborted = gain(|reading| reading.served.requests_aborted);
         let kv_usage =
             old.kv_cache_usage.unwrap_or(0.0).midpoint(new.kv_cache_usage.unwrap_or(0.0));
         let (busy_seconds, steps, context) = match (old.cost, new.cost) {
@@ -47,7 +60,8 @@ impl Interval {
                 (seconds * busy(old).midpoint(busy(new)), steps, steps * cached)
             }
         };
-        if [prompt, generated, busy_seconds, steps, context].iter().any(|&delta| delta < 0.0) {
+        let gains = [prompt, generated, cached, ended, aborted, busy_seconds, steps, context];
+        if gains.iter().any(|&gain| gain < 0.0) {
             return None;
         }
         // A step is full when it runs out of tokens, of sequences or of cache.
@@ -56,15 +70,31 @@ impl Interval {
         let full_steps =
             ((prompt + generated) / budget).max(generated / sequences).max(steps * kv_usage);
         let full_steps = full_steps.min(steps);
-        let prompt_steps = (prompt / budget).min(full_steps);
-        Some(Self { busy_seconds, steps, prompt, generated, context, full_steps, prompt_steps })
+        // No engine says whether an aborted request had started. Those that wait give up first.
+        let abandoned = aborted.min(ended).min(old.requests_waiting);
+        let finished = ended - abandoned;
+        Some(Self {
+            seconds,
+            busy_seconds,
+            steps,
+            prompt,
+            cached,
+            generated,
+            context,
+            full_steps,
+            prompt_steps: (prompt / budget).min(full_steps),
+            started: finished + new.requests_running - old.requests_running,
+            finished,
+            abandoned,
+        })
     }
 
-    pub(crate) fn has_tokens(&self) -> bool {
+    pub(super) fn has_tokens(&self) -> bool {
         self.prompt + self.generated > 0.0
     }
 }
 
+/// Adds up what the step model is fitted to.
 impl std::ops::AddAssign for Interval {
     fn add_assign(&mut self, other: Self) {
         self.busy_seconds += other.busy_seconds;
@@ -72,7 +102,5 @@ impl std::ops::AddAssign for Interval {
         self.prompt += other.prompt;
         self.generated += other.generated;
         self.context += other.context;
-        self.full_steps += other.full_steps;
-        self.prompt_steps += other.prompt_steps;
     }
 }

@@ -3,7 +3,7 @@
 //! A long answer is served over a minute or more, so the work served shows a change of traffic
 //! that much later. Counting each answer when it begins shows the change at once.
 
-use crate::prices::Served;
+use super::prices::Served;
 
 /// An answer's price is averaged over this long, while as many begin as end.
 const PRICE_MEMORY_SECONDS: f64 = 300.0;
@@ -28,7 +28,7 @@ const CORRECTION_SECONDS: f64 = 200.0;
 const FEW_RUNNING: f64 = 10.0;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Answers {
+pub(super) struct Answers {
     usual: Mean,
     /// Over about the last turnover of the fleet's batches.
     latest: Mean,
@@ -58,12 +58,12 @@ impl Mean {
 impl Answers {
     /// The work of one whole answer. It is unknown for an engine that does not count finished
     /// requests.
-    pub(crate) fn price(&self) -> Option<f64> {
+    pub(super) fn price(&self) -> Option<f64> {
         self.usual.price()
     }
 
     /// `served` is of the last `seconds`, and `recent` of the last minute or so.
-    pub(crate) fn learn(&mut self, served: &Served, recent: &Served, running: f64, seconds: f64) {
+    pub(super) fn learn(&mut self, served: &Served, recent: &Served, running: f64, seconds: f64) {
         let Served { started, finished, .. } = *recent;
         if started.min(finished) < 1.0 || served.decode_work == 0.0 && served.finished == 0.0 {
             return;
@@ -85,7 +85,7 @@ impl Answers {
     }
 
     /// By how much the work that `running` answers still owe has grown.
-    pub(crate) fn owe(&mut self, served: &Served, running: f64, seconds: f64) -> f64 {
+    pub(super) fn owe(&mut self, served: &Served, running: f64, seconds: f64) -> f64 {
         let (before, ran) = (self.owed.take(), std::mem::replace(&mut self.running, running));
         let Some(price) = self.price() else { return 0.0 };
         let ((least, usual, most), whole) = (OWED_SHARES, running * price);

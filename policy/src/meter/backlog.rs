@@ -1,0 +1,72 @@
+//! What waits, in the tokens that will really be computed.
+
+use weir_metrics::{HeldLoad, Reading, RequestTotals};
+
+use super::Prices;
+
+/// A sidecar that has seen fewer requests end only guesses at their lengths.
+const FEWEST_FINISHED: f64 = 20.0;
+
+/// The queues of the replicas and gateways that were read both last time and now.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct QueueChange {
+    pub before: RequestTotals,
+    pub after: RequestTotals,
+    pub abandoned: RequestTotals,
+    /// From the gateways to the engines.
+    pub dispatched: RequestTotals,
+}
+
+impl QueueChange {
+    /// `abandoned` is how many of the requests that waited there were given up.
+    pub(super) fn add_engine(
+        &mut self,
+        old: &Reading,
+        new: &Reading,
+        abandoned: f64,
+        prices: &Prices,
+    ) {
+        let before = in_engine(old, prices);
+        self.before = self.before + before;
+        self.after = self.after + in_engine(new, prices);
+        self.abandoned = self.abandoned + before * (abandoned / before.requests.max(1.0));
+    }
+
+    pub(super) fn add_gateways(&mut self, old: &HeldLoad, new: &HeldLoad, prices: &Prices) {
+        let (before, after) = (at_gateways(old), at_gateways(new));
+        self.before = self.before + prices.to_compute(before);
+        self.after = self.after + prices.to_compute(after);
+        if let Some((old, new)) = old.counters.zip(new.counters)
+            && let Some(arrived) = new.arrived.since(old.arrived)
+            && let Some(abandoned) = new.abandoned.since(old.abandoned)
+        {
+            let dispatched =
+                (before + arrived - abandoned - after).zip_with(RequestTotals::default(), f64::max);
+            self.dispatched = prices.to_compute(dispatched);
+            // What came and went between two readings needed no replica, and may be a bad reading.
+            self.abandoned =
+                self.abandoned + prices.to_compute(abandoned.zip_with(before, f64::min));
+        }
+    }
+}
+
+/// Whole prompts: a gateway does not know what the engines have cached.
+pub(super) fn at_gateways(held: &HeldLoad) -> RequestTotals {
+    RequestTotals {
+        requests: held.requests_waiting,
+        prefill_tokens: held.prefill_tokens_in_queue,
+        decode_tokens: held.decode_tokens_in_queue,
+    }
+}
+
+pub(super) fn in_engine(reading: &Reading, prices: &Prices) -> RequestTotals {
+    let is_new = reading.served.requests_finished.is_some_and(|count| count < FEWEST_FINISHED);
+    match (reading.estimated && is_new).then(|| prices.mean_request()).flatten() {
+        Some(mean) => mean * reading.requests_waiting,
+        None => RequestTotals {
+            requests: reading.requests_waiting,
+            prefill_tokens: reading.prefill_tokens_in_queue,
+            decode_tokens: reading.decode_tokens_in_queue,
+        },
+    }
+}

@@ -1,0 +1,194 @@
+//! Turns counters and gauges into the rate at which work arrives.
+//!
+//! A healthy queue is empty at 30% load and at 95% alike. But whatever arrived has been served, is
+//! owed to a running answer, is waiting, or was abandoned. That holds at any load, and for clients
+//! that go around the gateway.
+
+mod answers;
+mod arrivals;
+mod backlog;
+mod interval;
+mod outliers;
+mod prices;
+mod sequence_limit;
+mod step_model;
+mod track;
+
+use std::collections::HashMap;
+
+use weir_metrics::{HeldLoad, Reading, RequestTotals};
+
+use crate::{Learned, Observation, Replica};
+use answers::Answers;
+use arrivals::Arrivals;
+use backlog::QueueChange;
+use outliers::PeakRates;
+pub(crate) use prices::Prices;
+use prices::Served;
+use sequence_limit::SequenceLimit;
+use step_model::StepModel;
+use track::{Track, Update};
+
+/// Across a longer gap between readings, the work cannot be placed in time.
+const LONGEST_GAP_SECONDS: f64 = 10.0;
+/// Where requests wait longer than this, there is no room, whatever the gauges say.
+const FULL_AFTER_WAIT_SECONDS: f64 = 0.5;
+/// A batch that has grown by this factor since the last reading had room.
+const FILLING: f64 = 1.25;
+/// The most by which a waiting answer's price may differ from that of its expected tokens.
+const EXPECTATION_ERROR: f64 = 3.0;
+
+/// In replica-seconds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Measure {
+    /// Never negative. Unknown when no serving replica could be measured.
+    pub arrived: Option<f64>,
+    /// What the engines served, or began to.
+    pub started: f64,
+    /// Some token was served, perhaps for a request that came and went between two readings.
+    pub served: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Meter {
+    model: StepModel,
+    pub prices: Prices,
+    answers: Answers,
+    /// What a waiting answer cost when one last waited.
+    waiting_price: Option<f64>,
+    arrivals: Arrivals,
+    tracks: HashMap<String, Track>,
+    held: Option<HeldLoad>,
+    peak_rates: PeakRates,
+    sequence_limit: SequenceLimit,
+}
+
+/// What changed over the fleet since the last observation.
+#[derive(Default)]
+struct Changes {
+    served: Served,
+    queue: QueueChange,
+    /// Not a change: the requests that run now.
+    running: f64,
+    measured: u32,
+    unmeasured: u32,
+}
+
+impl Meter {
+    pub(crate) fn new(learned: &Learned) -> Self {
+        Self { model: StepModel::new(learned), prices: Prices::new(learned), ..Self::default() }
+    }
+
+    pub(crate) fn learned(&self) -> Learned {
+        self.prices.save(Learned { step_seconds: self.model.step_seconds(), ..Learned::default() })
+    }
+
+    /// What waits in the gateways and the engines, as far as it is believed and will be computed.
+    pub(crate) fn backlog(&self, seen: &Observation) -> RequestTotals {
+        let believed = |replica: &Replica| {
+            let latest = &replica.state.sample()?.reading;
+            let reading = self.tracks.get(&replica.id).map_or(latest, Track::reading);
+            Some(backlog::in_engine(reading, &self.prices))
+        };
+        let held = self.prices.to_compute(backlog::at_gateways(&seen.held));
+        seen.replicas.iter().filter_map(believed).fold(held, |sum, queue| sum + queue)
+    }
+
+    /// What happened in the `seconds` since the last call.
+    pub(crate) fn measure(&mut self, seen: &Observation, seconds: f64, cold_start: f64) -> Measure {
+        let now = seen.now.as_secs_f64();
+        let mut changes = Changes::default();
+        for replica in seen.replicas {
+            let measured = self.follow(replica, seen, &mut changes);
+            changes.unmeasured += u32::from(measured.is_none() && replica.state.is_ready());
+        }
+        self.tracks.retain(|_, track| now - track.read_at() <= LONGEST_GAP_SECONDS);
+        self.model.refit();
+        self.prices.record(&changes.served, seconds);
+        self.answers.learn(&changes.served, self.prices.recent(), changes.running, seconds);
+
+        let held = (!seen.gateway_unknown).then_some(seen.held);
+        if let (Some(old), Some(new)) = (std::mem::replace(&mut self.held, held), held) {
+            changes.queue.add_gateways(&old, &new, &self.prices);
+        }
+        let Changes { served, queue, running, measured, unmeasured } = changes;
+        let has_served = served.prompt + served.generated > 0.0;
+        if measured == 0 && unmeasured > 0 || seconds > LONGEST_GAP_SECONDS {
+            return Measure { arrived: None, started: 0.0, served: has_served };
+        }
+        // Unknown is never zero: a replica that cannot be read is as busy as the others.
+        let scale = 1.0 + f64::from(unmeasured) / f64::from(measured.max(1));
+        let started = served.work() * scale + self.answers.owe(&served, running * scale, seconds);
+        self.price_waiting_answers(self.backlog(seen));
+        // A request runs on one replica, so over a cold start it is work for one at most. The
+        // first is for a replica that there is, or that it wakes.
+        let work = |queue: RequestTotals| {
+            self.work_of(queue).min((queue.requests - 1.0).max(0.0) * cold_start)
+        };
+        let queued = work(queue.after + queue.abandoned) - work(queue.before);
+        let dispatched = self.work_of(queue.dispatched);
+        let arrived = self.arrivals.count(started, queued, dispatched, seen.ready(), seconds);
+        Measure { arrived: Some(arrived), started, served: has_served }
+    }
+
+    /// A waiting answer has the price of a running one, so that no work seems to come or go when
+    /// it begins. Its expected tokens, which read low in a surge, only bound that price.
+    fn price_waiting_answers(&mut self, queue: RequestTotals) {
+        if let Some(work) = self.prices.work(0.0, queue.decode_tokens)
+            && queue.requests > 0.0
+        {
+            let expected = work / queue.requests;
+            let (least, most) = (expected / EXPECTATION_ERROR, expected * EXPECTATION_ERROR);
+            self.waiting_price = self.answers.price().map(|price| price.max(least).min(most));
+        }
+    }
+
+    /// Zero until tokens have a price.
+    fn work_of(&self, queue: RequestTotals) -> f64 {
+        let tokens = |prefill, decode| self.prices.work(prefill, decode).unwrap_or(0.0);
+        match self.waiting_price {
+            Some(price) => tokens(queue.prefill_tokens, 0.0) + queue.requests * price,
+            None => tokens(queue.prefill_tokens, queue.decode_tokens),
+        }
+    }
+
+    /// Adds what a replica did to `changes`, if that can be known.
+    fn follow(
+        &mut self,
+        replica: &Replica,
+        seen: &Observation,
+        changes: &mut Changes,
+    ) -> Option<()> {
+        let sample = replica.state.sample()?;
+        let (new, read_at) = (&sample.reading, seen.now.as_secs_f64() - sample.age.as_secs_f64());
+        let Some(track) = self.tracks.get_mut(&replica.id) else {
+            self.tracks.insert(replica.id.clone(), Track::new(*new, read_at));
+            // A pod that has served nothing hides nothing.
+            return (new.served.prompt_tokens == 0.0 && new.is_idle()).then_some(());
+        };
+        let work_held = |reading: &Reading| {
+            let queue = (reading.prefill_tokens_in_queue, reading.decode_tokens_in_queue);
+            let answers = reading.requests_running + reading.requests_waiting;
+            self.prices.work(queue.0, queue.1).unwrap_or(0.0)
+                + answers * self.answers.price().unwrap_or(0.0)
+        };
+        let limit = self.sequence_limit.get();
+        match track.update(new, read_at, limit, &mut self.peak_rates, work_held) {
+            Update::Restarted => return None,
+            Update::Unchanged => {}
+            Update::Advanced { old, interval } => {
+                self.sequence_limit.observe(new, track.is_pinned(), read_at);
+                track.teach(&interval, &mut self.model);
+                // A gateway also holds requests while it finds out how many an engine can take.
+                let full = seen.held.longest_wait_seconds > FULL_AFTER_WAIT_SECONDS
+                    && replica.state.is_ready()
+                    && new.requests_running <= FILLING * old.requests_running.max(1.0);
+                changes.served += track.served(&interval, &self.model, full);
+                changes.queue.add_engine(&old, new, interval.abandoned, &self.prices);
+            }
+        }
+        changes.running += track.reading().requests_running;
+        changes.measured += 1;
+        Some(())
+    }
+}

@@ -1,0 +1,34 @@
+//! The most requests that a replica runs at once, for an engine that does not say.
+
+use weir_metrics::Reading;
+
+/// Above this, it is the cache that keeps requests waiting.
+const FULL_CACHE: f64 = 0.8;
+/// A limit that no replica has reached for so long may never have been one.
+const MEMORY_SECONDS: f64 = 3600.0;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct SequenceLimit {
+    most_running: f64,
+    reached_at: f64,
+    /// Requests have waited while a replica ran just so many.
+    confirmed: bool,
+}
+
+impl SequenceLimit {
+    pub(super) fn get(&self) -> Option<f64> {
+        self.confirmed.then_some(self.most_running)
+    }
+
+    /// `pinned`: the replica's running count has stood still while requests waited.
+    pub(super) fn observe(&mut self, reading: &Reading, pinned: bool, now: f64) {
+        let running = reading.requests_running;
+        if running > self.most_running || now - self.reached_at > MEMORY_SECONDS {
+            (self.most_running, self.confirmed) = (running, false);
+        }
+        if running == self.most_running && running > 0.0 {
+            self.reached_at = now;
+            self.confirmed |= pinned && reading.kv_cache_usage.is_none_or(|used| used < FULL_CACHE);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One replica from reading to reading.
+//!
+//! A reading that is impossible, or that alone would change the fleet's size, is set aside. If the
+//! next one agrees with it, it cost a second. If not, it never happened.
+
+use weir_metrics::Reading;
+
+use super::FULL_AFTER_WAIT_SECONDS;
+use super::interval::Interval;
+use super::outliers::PeakRates;
+use super::prices::Served;
+use super::step_model::{Shares, StepModel};
+
+/// Readings closer together than this are one scrape, polled twice.
+const SAME_SCRAPE_SECONDS: f64 = 0.1;
+/// A counter of busy time may be this far ahead of the clock, as readings are not on the dot.
+const BUSY_SLACK_SECONDS: f64 = 2.0;
+/// A change in the work that a replica holds, in its own seconds, that needs a second reading.
+const SURPRISING_WORK: f64 = 1.0;
+/// Readings in a row with requests waiting, after which a replica is full.
+const FULL_AFTER_READINGS: u32 = 3;
+/// Estimated counters lag each other, so their intervals are pooled up to this much busy time.
+const POOLED_SECONDS: f64 = 4.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Track {
+    /// The last that was believed.
+    reading: Reading,
+    read_at: f64,
+    /// When the reading that is set aside was taken.
+    doubted_at: Option<f64>,
+    /// The last reading confirmed a surprise, so another is no surprise.
+    in_burst: bool,
+    /// How long requests have run with no step ending. A long step is counted all at once.
+    step_seconds: f64,
+    waiting_streak: u32,
+    pinned_streak: u32,
+    unlearned: Interval,
+    /// The last known, for intervals in which no counter moves.
+    shares: Shares,
+}
+
+#[allow(clippy::large_enum_variant, reason = "it is returned and matched, never stored")]
+pub(super) enum Update {
+    /// There is no news, or none that is believed yet.
+    Unchanged,
+    Advanced {
+        old: Reading,
+        interval: Interval,
+    },
+    /// The counters have started again or leapt, so what it did meanwhile is unknown.
+    Restarted,
+}
+
+impl Track {
+    pub(super) fn new(reading: Reading, read_at: f64) -> Self {
+        Self { reading, read_at, ..Self::default() }
+    }
+
+    pub(super) fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
+    pub(super) fn read_at(&self) -> f64 {
+        self.read_at
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.pinned_streak >= FULL_AFTER_READINGS
+    }
+
+    /// `work_held` prices the requests that a reading shows.
+    pub(super) fn update(
+        &mut self,
+        new: &Reading,
+        read_at: f64,
+        sequence_limit: Option<f64>,
+        peak_rates: &mut PeakRates,
+        work_held: impl Fn(&Reading) -> f64,
+    ) -> Update {
+        if read_at - self.doubted_at.unwrap_or(self.read_at) < SAME_SCRAPE_SECONDS {
+            return Update::Unchanged;
+        }
+        let seconds = read_at - self.read_at;
+        let counted = Interval::between(&self.reading, new, seconds, sequence_limit)
+            .filter(|it| it.busy_seconds <= seconds + self.step_seconds + BUSY_SLACK_SECONDS);
+        let possible = counted.filter(|interval| peak_rates.allow(interval));
+        let surprising = (work_held(new) - work_held(&self.reading)).abs() > SURPRISING_WORK;
+        let doubtful = possible.is_none() || surprising && !self.in_burst;
+        if self.doubted_at.take().is_none() && doubtful {
+            self.doubted_at = Some(read_at);
+            return Update::Unchanged;
+        }
+        counted.inspect(|interval| peak_rates.learn(interval));
+        (self.read_at, self.in_burst) = (read_at, surprising);
+        let old = std::mem::replace(&mut self.reading, *new);
+        let Some(interval) = possible else { return Update::Restarted };
+
+        let in_step = interval.busy_seconds == 0.0 && !new.is_idle();
+        self.step_seconds = if in_step { self.step_seconds + seconds } else { 0.0 };
+        // By Little's law. Requests that only wait for a step to end show no lack of room.
+        let waiting =
+            new.requests_waiting > FULL_AFTER_WAIT_SECONDS * interval.started.max(0.0) / seconds;
+        let pinned = new.requests_waiting > 0.0 && new.requests_running == old.requests_running;
+        self.waiting_streak = if waiting { self.waiting_streak.saturating_add(1) } else { 0 };
+        self.pinned_streak = if pinned { self.pinned_streak.saturating_add(1) } else { 0 };
+        Update::Advanced { old, interval }
+    }
+
+    pub(super) fn teach(&mut self, interval: &Interval, model: &mut StepModel) {
+        self.unlearned += *interval;
+        let is_exact = self.reading.cost.is_some() && !self.reading.estimated;
+        let pooled = if is_exact { 0.0 } else { POOLED_SECONDS };
+        if self.unlearned.has_tokens() && self.unlearned.busy_seconds > pooled {
+            model.learn(&std::mem::take(&mut self.unlearned));
+        }
+    }
+
+    /// All the time of a replica that is `full`, or keeps requests waiting, is work.
+    pub(super) fn served(&mut self, interval: &Interval, model: &StepModel, full: bool) -> Served {
+        self.shares = model.shares(interval).unwrap_or(self.shares);
+        let Shares { prefill, decode, fixed } = self.shares;
+        let full = (full || self.waiting_streak >= FULL_AFTER_READINGS) && prefill + decode > 0.0;
+        let busy = interval.busy_seconds / if full { prefill + decode } else { 1.0 };
+        Served {
+            prompt: interval.prompt,
+            cached: interval.cached,
+            generated: interval.generated,
+            prefill_work: busy * prefill,
+            decode_work: busy * decode,
+            fixed_work: busy * fixed,
+            started: interval.started,
+            finished: interval.finished,
+        }
+    }
+}
