@@ -1,35 +1,25 @@
-//! A Model's pods, and the gateway in front of them.
+//! A Model's pods, and the gateway or the Service in front of them.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
-use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
-use weir_metrics::{HeldLoad, Reading};
-use weir_policy::{Replica, ReplicaState, Sample, removal_order};
+use rand::{Rng, SeedableRng};
+use weir_metrics::HeldLoad;
+use weir_policy::{Replica, ReplicaState, removal_order};
+use weir_queue::Ticket;
 
 use crate::Scenario;
-use crate::engine::{Engine, Job, Listener};
+use crate::engine::{Job, Listener};
+use crate::gateway::{Gateway, Offer};
+use crate::pod::{Phase, Pod};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Phase {
-    Starting { since: f64 },
-    Ready,
-    Draining,
-}
+/// The share of a mean cold start that varies, with a long tail. Assumed, not measured.
+const COLD_START_NOISE: f64 = 0.2;
 
-struct Pod {
-    id: String,
-    phase: Phase,
-    engine: Engine,
-}
-
-/// What the gateway knows of a pod. Every request scans these, so they are kept together.
-#[derive(Clone, Copy, Default)]
-struct Route {
-    room: u64,
-    tokens_in_flight: u64,
+/// Where a client's request went.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Route {
+    Gateway(Ticket),
+    Pod(u32),
 }
 
 /// Sums over the whole fleet, as a PromQL query would give them.
@@ -44,36 +34,56 @@ pub(crate) struct Gauges {
 
 pub(crate) struct Fleet<'a> {
     scenario: &'a Scenario,
-    pods: Vec<Pod>,
+    now: f64,
+    /// In order of their ids.
+    pods: Vec<Pod<'a>>,
     /// When each pod next needs attention.
     alarms: Vec<f64>,
-    routes: Vec<Route>,
-    held: VecDeque<Job>,
-    held_prompt: u64,
-    held_output: u64,
+    gateway: Gateway<'a>,
+    /// When the gateway will next try to dispatch, if nothing happens sooner.
+    gateway_alarm: f64,
     /// Prompt and output tokens served by pods that are gone.
-    retired: (f64, f64),
-    created: u64,
-    started: u64,
-    service: SmallRng,
+    retired: (u64, u64),
+    created: u32,
+    cold_starts: Vec<f64>,
+    chance: SmallRng,
+}
+
+/// Passes an engine's news to the gateway as well.
+struct Relay<'a, 'b, L>(&'a mut Gateway<'b>, &'a mut L);
+
+impl<L: Listener> Listener for Relay<'_, '_, L> {
+    fn first_token(&mut self, job: &Job, now: f64) {
+        job.ticket.into_iter().for_each(|ticket| self.0.began(ticket));
+        self.1.first_token(job, now);
+    }
+
+    fn finished(&mut self, job: &Job) {
+        job.ticket.into_iter().for_each(|ticket| self.0.leave(ticket));
+        self.1.finished(job);
+    }
 }
 
 impl<'a> Fleet<'a> {
     pub(crate) fn new(scenario: &'a Scenario, ready: u32) -> Self {
         let mut fleet = Self {
             scenario,
+            now: 0.0,
             pods: Vec::new(),
             alarms: Vec::new(),
-            routes: Vec::new(),
-            held: VecDeque::new(),
-            held_prompt: 0,
-            held_output: 0,
-            retired: (0.0, 0.0),
+            gateway: Gateway::new(),
+            gateway_alarm: f64::INFINITY,
+            retired: (0, 0),
             created: 0,
-            started: 0,
-            service: SmallRng::seed_from_u64(0),
+            cold_starts: Vec::new(),
+            chance: SmallRng::seed_from_u64(0),
         };
-        (0..ready).for_each(|_| fleet.create(-scenario.cold_start.as_secs_f64()));
+        fleet.resize(ready);
+        for (pod, alarm) in fleet.pods.iter_mut().zip(&mut fleet.alarms) {
+            pod.phase = Phase::Ready;
+            fleet.cold_starts.push(std::mem::replace(alarm, f64::INFINITY));
+        }
+        fleet.update_routes();
         fleet
     }
 
@@ -90,197 +100,184 @@ impl<'a> Fleet<'a> {
         self.pods.iter().filter(|pod| pod.phase == Phase::Ready).count() as u32
     }
 
-    /// Pods that have ever become ready.
-    pub(crate) fn started(&self) -> u64 {
-        self.started
+    /// The seconds that each pod took to become ready.
+    pub(crate) fn cold_starts(&self) -> &[f64] {
+        &self.cold_starts
     }
 
-    pub(crate) fn arrive(&mut self, job: Job) {
-        self.held_prompt += u64::from(job.request.prompt_tokens);
-        self.held_output += u64::from(job.expected_output);
-        self.held.push_back(job);
-        if self.held.len() == 1 {
-            self.release(job.request.arrival);
+    /// A Service picks a ready pod at random. With none, the request waits as at a gateway.
+    pub(crate) fn send(&mut self, job: Job<'a>) -> Route {
+        let ready = (0..self.pods.len()).filter(|&index| self.pods[index].phase == Phase::Ready);
+        if !self.scenario.gateway
+            && let Some(index) = ready.choose(&mut self.chance)
+        {
+            self.alarms[index] = self.pods[index].engine.submit(job, self.now);
+            return Route::Pod(self.pods[index].id);
         }
+        let ticket = self.gateway.join(job, self.now);
+        self.dispatch();
+        Route::Gateway(ticket)
     }
 
-    /// Runs the engines until `time`.
+    /// The client of a request that has had no token hangs up.
+    pub(crate) fn cancel(&mut self, request: usize, route: Route) {
+        let holders = match route {
+            Route::Gateway(ticket) if self.gateway.cancel(ticket) => 0..0,
+            Route::Gateway(_) => 0..self.pods.len(),
+            Route::Pod(id) => self.index_of(id).map_or(0..0, |index| index..index + 1),
+        };
+        self.pods[holders].iter_mut().any(|pod| pod.engine.abort(request));
+        self.dispatch();
+    }
+
+    /// Runs the engines and the gateway until `time`.
     pub(crate) fn advance(&mut self, time: f64, listener: &mut impl Listener) {
         // While the gateway holds requests, the order in which engines find room matters.
-        while !self.held.is_empty() {
-            let (mut index, mut now) = (0, f64::INFINITY);
-            for (candidate, &alarm) in self.alarms.iter().enumerate() {
+        while self.gateway.is_holding() {
+            let (mut next, mut now) = (None, self.gateway_alarm);
+            for (index, &alarm) in self.alarms.iter().enumerate() {
                 if alarm < now {
-                    (index, now) = (candidate, alarm);
+                    (next, now) = (Some(index), alarm);
                 }
             }
             if now > time {
-                return;
+                break;
             }
-            self.attend(index, now, listener);
+            self.now = now;
+            match next {
+                Some(index) => self.attend(index, listener),
+                None => self.dispatch(),
+            }
         }
         for index in (0..self.alarms.len()).rev() {
             while let Some(&now) = self.alarms.get(index).filter(|&&alarm| alarm <= time) {
-                self.attend(index, now, listener);
+                self.now = now;
+                self.attend(index, listener);
             }
         }
+        self.now = time;
     }
 
-    fn attend(&mut self, index: usize, now: f64, listener: &mut impl Listener) {
+    fn attend(&mut self, index: usize, listener: &mut impl Listener) {
+        if let Phase::Starting { since } = self.pods[index].phase {
+            self.pods[index].phase = Phase::Ready;
+            self.cold_starts.push(self.now - since);
+            self.update_routes();
+        }
         let pod = &mut self.pods[index];
-        if let Phase::Starting { .. } = pod.phase {
-            pod.phase = Phase::Ready;
-            self.started += 1;
-        }
-        pod.engine.complete(now, listener);
-        // Released work may join the step that begins now, and that step makes room for more.
-        if !self.held.is_empty() {
-            self.offer(index, now);
-        }
-        self.alarms[index] = self.pods[index].engine.begin(now);
-        self.offer(index, now);
-        if self.pods[index].phase == Phase::Draining && self.pods[index].engine.requests() == 0 {
-            self.remove(index, now);
-        }
+        pod.end_steps(self.now, &mut Relay(&mut self.gateway, listener));
+        // The gateway hears of a step's end only when the next has begun.
+        self.alarms[index] = pod.begin_steps(self.now);
+        self.remove_if_drained(index);
+        self.dispatch();
     }
 
-    /// Tells the gateway what room a pod has now.
-    fn offer(&mut self, index: usize, now: f64) {
-        self.update_route(index);
-        let room = self.routes[index].room;
-        if self.held.front().is_some_and(|job| job.request.tokens() <= room) {
-            self.release(now);
+    fn dispatch(&mut self) {
+        if !self.gateway.is_holding() {
+            return;
         }
+        let may_refuse = self.scenario.gateway && self.scenario.engine.admits();
+        while let Some(Offer { job, pod, max_queue_tokens }) = self.gateway.dispatch(self.now) {
+            let index = self.index_of(pod).expect("the gateway knows only pods that exist");
+            let engine = &mut self.pods[index].engine;
+            if may_refuse && engine.tokens_in_queue() > max_queue_tokens {
+                self.gateway.refused(job, self.now);
+            } else {
+                self.alarms[index] = engine.submit(job, self.now);
+            }
+        }
+        self.gateway_alarm = self.gateway.next_chance(self.now);
     }
 
-    fn update_route(&mut self, index: usize) {
-        let Pod { phase, engine, .. } = &self.pods[index];
-        let room = match phase {
-            Phase::Ready if self.scenario.gateway => engine.room(),
-            Phase::Ready => u64::MAX,
-            _ => 0,
-        };
-        self.routes[index] = Route { room, tokens_in_flight: engine.tokens_in_flight() };
-    }
-
-    /// Hands out held requests, in order, until one finds no room.
-    fn release(&mut self, now: f64) {
-        while let Some(&job) = self.held.front()
-            && let Some(index) = self.choose(job.request.tokens())
-        {
-            self.held.pop_front();
-            self.held_prompt -= u64::from(job.request.prompt_tokens);
-            self.held_output -= u64::from(job.expected_output);
-            self.alarms[index] = self.pods[index].engine.submit(job, now);
-            self.update_route(index);
-        }
-    }
-
-    fn choose(&mut self, tokens: u64) -> Option<usize> {
-        if !self.scenario.gateway {
-            let open = (0..self.routes.len()).filter(|&index| self.routes[index].room >= tokens);
-            return open.choose(&mut self.service);
-        }
-        // The load and the index in one word make a search without branches.
-        let mut least = u64::MAX;
-        for (index, route) in self.routes.iter().enumerate() {
-            let rank = route.tokens_in_flight << 20 | index as u64;
-            least = least.min(if route.room >= tokens { rank } else { u64::MAX });
-        }
-        (least < u64::MAX).then_some(least as usize % (1 << 20))
+    /// Has every sidecar read its engine, or only those that the gateway asks.
+    pub(crate) fn scrape(&mut self, all: bool) {
+        self.pods.iter_mut().filter(|_| all).for_each(|pod| pod.scrape(self.now));
+        self.gateway.read_sidecars(|id| {
+            let pod = self.pods.iter_mut().find(|pod| pod.id == id)?;
+            if !all {
+                pod.scrape(self.now);
+            }
+            pod.reading
+        });
+        self.dispatch();
     }
 
     /// Every policy shrinks as Weir does: starting pods go first, then the idlest drain.
-    pub(crate) fn resize(&mut self, size: u32, now: f64) {
+    pub(crate) fn resize(&mut self, size: u32) {
         let desired = self.desired();
-        (desired..size).for_each(|_| self.create(now));
+        (desired..size).for_each(|_| self.create());
         if size >= desired {
             return;
         }
+        self.pods.iter_mut().for_each(|pod| pod.scrape(self.now));
         let mut replicas = Vec::new();
-        self.describe(now, |reading| reading, &mut replicas);
+        self.describe(&mut replicas);
         for victim in removal_order(&replicas).iter().take((desired - size) as usize) {
-            let Some(index) = self.pods.iter().position(|pod| pod.id == victim.id) else {
-                continue;
-            };
-            self.pods[index].phase = Phase::Draining;
-            self.update_route(index);
-            if self.pods[index].engine.requests() == 0 {
-                self.remove(index, now);
+            if let Some(index) = self.pods.iter().position(|pod| pod.name == victim.id) {
+                self.pods[index].phase = Phase::Draining;
+                self.remove_if_drained(index);
             }
+        }
+        self.update_routes();
+    }
+
+    fn create(&mut self) {
+        let varying = if self.scenario.profile.is_formula() { 0.0 } else { COLD_START_NOISE };
+        let exponential =
+            if varying > 0.0 { -(1.0 - self.chance.random::<f64>()).ln() } else { 0.0 };
+        let share = 1.0 - varying + varying * exponential;
+        self.created += 1;
+        self.pods.push(Pod::new(self.created, self.scenario, self.now));
+        self.alarms.push(self.now + share * self.scenario.cold_start.as_secs_f64());
+    }
+
+    fn remove_if_drained(&mut self, index: usize) {
+        if self.pods[index].phase == Phase::Draining && self.pods[index].engine.requests() == 0 {
+            let totals = self.pods.remove(index).engine.totals(self.now);
+            self.retired = (self.retired.0 + totals.computed, self.retired.1 + totals.generated);
+            self.alarms.remove(index);
         }
     }
 
-    fn create(&mut self, now: f64) {
-        self.created += 1;
-        self.pods.push(Pod {
-            id: self.created.to_string(),
-            phase: Phase::Starting { since: now },
-            engine: Engine::new(self.scenario.profile),
-        });
-        self.alarms.push(now + self.scenario.cold_start.as_secs_f64());
-        self.routes.push(Route::default());
+    fn update_routes(&mut self) {
+        let ready = self.pods.iter().filter(|pod| pod.phase == Phase::Ready).map(|pod| pod.id);
+        self.gateway.set_pods(ready, self.scenario.engine.admits() || !self.scenario.gateway);
     }
 
-    fn remove(&mut self, index: usize, now: f64) {
-        let served = self.pods.remove(index).engine.reading(now).served;
-        self.retired.0 += served.prompt_tokens;
-        self.retired.1 += served.generated_tokens;
-        self.alarms.remove(index);
-        self.routes.remove(index);
+    fn index_of(&self, id: u32) -> Option<usize> {
+        self.pods.binary_search_by_key(&id, |pod| pod.id).ok()
     }
 
     /// The pods as the operator sees them, written over `replicas` to reuse its strings.
-    pub(crate) fn describe(
-        &self,
-        now: f64,
-        exported: impl Fn(Reading) -> Reading,
-        replicas: &mut Vec<Replica>,
-    ) {
+    pub(crate) fn describe(&self, replicas: &mut Vec<Replica>) {
         replicas
             .resize(self.pods.len(), Replica { id: String::new(), state: ReplicaState::Failing });
         for (pod, replica) in self.pods.iter().zip(replicas) {
-            let sample =
-                || Sample { reading: exported(pod.engine.reading(now)), age: Duration::ZERO };
-            replica.id.clone_from(&pod.id);
-            replica.state = match pod.phase {
-                Phase::Starting { since } => {
-                    ReplicaState::Starting { age: Duration::from_secs_f64(now - since) }
-                }
-                Phase::Ready => ReplicaState::Ready(Some(sample())),
-                Phase::Draining => ReplicaState::Draining(Some(sample())),
-            };
+            replica.id.clone_from(&pod.name);
+            replica.state = pod.state(self.now);
         }
     }
 
-    pub(crate) fn held(&self, now: f64) -> HeldLoad {
-        HeldLoad {
-            prefill_tokens_in_queue: self.held_prompt as f64,
-            decode_tokens_in_queue: self.held_output as f64,
-            requests_waiting: self.held.len() as f64,
-            requests_in_flight: match self.scenario.gateway {
-                true => self.pods.iter().map(|pod| pod.engine.requests() as f64).sum(),
-                false => 0.0,
-            },
-            longest_wait_seconds: self.held.front().map_or(0.0, |job| now - job.request.arrival),
-            counters: None,
-        }
+    pub(crate) fn held(&self) -> HeldLoad {
+        self.gateway.load(self.now)
     }
 
-    pub(crate) fn gauges(&self, now: f64) -> Gauges {
+    pub(crate) fn gauges(&self) -> Gauges {
+        let held = self.gateway.backlog();
         let mut total = Gauges {
-            prefill_tokens_in_queue: self.held_prompt as f64,
-            decode_tokens_in_queue: self.held_output as f64,
-            requests: self.held.len() as f64,
-            prompt_tokens_served: self.retired.0,
-            output_tokens_served: self.retired.1,
+            prefill_tokens_in_queue: held.prefill_tokens as f64,
+            decode_tokens_in_queue: held.decode_tokens as f64,
+            requests: held.requests as f64,
+            prompt_tokens_served: self.retired.0 as f64,
+            output_tokens_served: self.retired.1 as f64,
         };
-        for reading in self.pods.iter().map(|pod| pod.engine.reading(now)) {
-            total.prefill_tokens_in_queue += reading.prefill_tokens_in_queue;
-            total.decode_tokens_in_queue += reading.decode_tokens_in_queue;
-            total.requests += reading.requests_running + reading.requests_waiting;
-            total.prompt_tokens_served += reading.served.prompt_tokens;
-            total.output_tokens_served += reading.served.generated_tokens;
+        for Pod { engine, .. } in &self.pods {
+            let (gauges, totals) = (engine.gauges(self.now), engine.totals(self.now));
+            total.prefill_tokens_in_queue += gauges.prefill_in_queue as f64;
+            total.decode_tokens_in_queue += gauges.decode_in_queue as f64;
+            total.requests += engine.requests() as f64;
+            total.prompt_tokens_served += totals.computed as f64;
+            total.output_tokens_served += totals.generated as f64;
         }
         total
     }

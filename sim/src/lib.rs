@@ -2,30 +2,39 @@
 //! the laws of HPA, KEDA and Knative.
 //!
 //! ```text
-//! Trace ──► Fleet: a gateway's queue and its Engines ──► Outcome
-//!              ▲ size          │ gauges, each second
-//!              └── Autoscaler ◄┘
+//! Trace ─► Clients ─► Gateway ─► Pod: Engine ─► Exporter ─► adapter ─► Autoscaler
+//!                                 ▲                                        │
+//!                                 └──────────── size, each second ─────────┘
 //! ```
+//!
+//! The gateway's queue, the adapters and Weir's law are the product's own code. Only the clients,
+//! the engines and Kubernetes are modelled.
 
+mod clients;
 mod engine;
+mod exporter;
 mod fleet;
+mod gateway;
 mod histogram;
 mod law;
 mod peers;
 mod plot;
+mod pod;
 mod policy;
 mod profile;
 mod run;
 mod scenario;
 mod sweep;
+mod tally;
 mod threshold;
 mod trace;
 
 pub use plot::plot;
 pub use policy::{Policy, UnknownPolicy};
-pub use profile::Profile;
+pub use profile::{Behavior, Profile, UnknownProfile};
 pub use run::{Change, Outcome};
 pub use scenario::{Scenario, ScenarioError};
 pub use sweep::{Sweep, Trial, compare};
 pub use trace::{Request, Trace, TraceError};
+pub use weir_engines::Engine;
 pub use weir_policy::{Settings, Target};

@@ -1,20 +1,28 @@
 //! One trace, one autoscaler, and what came of it.
 
-use weir_metrics::OutputEstimate;
-
-use crate::engine::{Job, Listener};
+use crate::clients::{Action, Clients};
+use crate::engine::Job;
 use crate::fleet::Fleet;
-use crate::histogram::Histogram;
+use crate::tally::{Tally, Timeline};
 use crate::{Scenario, Trace};
 
 /// Requests that still wait this long after the trace has ended are given up.
 const PATIENCE_SECONDS: f64 = 3600.0;
-const TIMELINE_POINTS: f64 = 480.0;
 
 /// A scaling law, consulted once a second.
 pub(crate) trait Autoscaler {
     /// The size to ask for, and why if the law can say.
     fn decide(&mut self, second: u64, fleet: &Fleet) -> (u32, Option<String>);
+
+    /// What it took the demand of the last second to be, in replicas, if it measures that.
+    fn demand(&self) -> Option<f64> {
+        None
+    }
+
+    /// A law that does not spares the run the work of the sidecars.
+    fn reads_sidecars(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +34,10 @@ pub struct Outcome {
     pub replica_seconds: f64,
     /// The 95th percentile of the time to first token, unless over 5% were never served.
     pub p95_seconds: Option<f64>,
+    /// The share of requests that never had a token.
+    pub failed: f64,
+    /// The mean of the demand that Weir measured, in replicas. The peers measure none.
+    pub mean_demand: Option<f64>,
     /// Every change of size, those of the warm-up included.
     pub changes: Vec<Change>,
     pub(crate) timeline: Timeline,
@@ -40,109 +52,74 @@ pub struct Change {
     pub reason: Option<String>,
 }
 
-/// The run in equal slices of time.
-#[derive(Clone, Debug)]
-pub(crate) struct Timeline {
-    pub slice_seconds: f64,
-    pub mean_replicas: Vec<f64>,
-    /// The longest time to first token among each slice's arrivals.
-    pub worst_wait: Vec<f64>,
-}
-
-struct Tally {
-    warm_up: f64,
-    deadline: f64,
-    answered: usize,
-    attained: usize,
-    waits: Histogram,
-    outputs: OutputEstimate,
-    timeline: Timeline,
-}
-
-impl Listener for Tally {
-    fn first_token(&mut self, arrival: f64, now: f64) {
-        let wait = now - arrival;
-        self.answered += 1;
-        let worst = &mut self.timeline.worst_wait[(arrival / self.timeline.slice_seconds) as usize];
-        *worst = worst.max(wait);
-        if arrival >= self.warm_up {
-            self.attained += usize::from(wait <= self.deadline);
-            self.waits.record(wait);
-        }
-    }
-
-    fn finished(&mut self, output_tokens: u32) {
-        self.outputs.record(output_tokens as usize);
-    }
-}
-
-impl Tally {
-    fn new(trace: &Trace, scenario: &Scenario, end: f64) -> Self {
-        let slice_seconds = (end / TIMELINE_POINTS).ceil().max(1.0);
-        // A Model that is worth simulating has served some requests before.
-        let mut outputs = OutputEstimate::default();
-        trace.requests().iter().take(20).for_each(|r| outputs.record(r.output_tokens as usize));
-        let slices = (end / slice_seconds) as usize + 1;
-        Self {
-            warm_up: scenario.warm_up_seconds(trace),
-            deadline: scenario.deadline.as_secs_f64(),
-            answered: 0,
-            attained: 0,
-            waits: Histogram::new(),
-            outputs,
-            timeline: Timeline {
-                slice_seconds,
-                mean_replicas: vec![0.0; slices],
-                worst_wait: vec![0.0; slices],
-            },
-        }
-    }
-}
-
 pub(crate) fn run(trace: &Trace, scenario: &Scenario, autoscaler: &mut dyn Autoscaler) -> Outcome {
     let within_limits =
         |size: u32| size.clamp(scenario.settings.min_replicas, scenario.settings.max_replicas);
     let end = trace.span() + scenario.cool_down.as_secs_f64();
-    let mut fleet = Fleet::new(scenario, within_limits(scenario.initial_replicas));
-    let mut tally = Tally::new(trace, scenario, end);
-    let mut arrivals = trace.requests().iter().peekable();
-    let (mut changes, mut replica_seconds, mut seconds) = (Vec::new(), 0.0, 0.0);
-    fleet.advance(0.0, &mut tally);
+    let mut run = Run {
+        trace,
+        scenario,
+        fleet: Fleet::new(scenario, within_limits(scenario.initial_replicas)),
+        clients: Clients::new(trace.requests(), scenario),
+        tally: Tally::new(trace, scenario, end),
+    };
+    let mut changes = Vec::new();
     for second in 0.. {
-        let now = second as f64;
-        let (from, (wanted, reason)) = (fleet.desired(), autoscaler.decide(second, &fleet));
+        let (now, fleet) = (second as f64, &mut run.fleet);
+        fleet.scrape(autoscaler.reads_sidecars());
+        let (from, (wanted, reason)) = (fleet.desired(), autoscaler.decide(second, fleet));
         let to = within_limits(wanted);
         if to != from {
-            fleet.resize(to, now);
+            fleet.resize(to);
             changes.push(Change { second, from, to, reason });
         }
-        let pods = f64::from(fleet.pods());
-        let Timeline { slice_seconds, mean_replicas, .. } = &mut tally.timeline;
-        if let Some(mean) = mean_replicas.get_mut((now / *slice_seconds) as usize) {
-            *mean += (pods - *mean) / (now % *slice_seconds + 1.0);
-        }
-        if now + 1.0 > tally.warm_up {
-            replica_seconds += pods;
-            seconds += 1.0;
-        }
-        while let Some(&request) = arrivals.next_if(|request| request.arrival < now + 1.0) {
-            fleet.advance(request.arrival, &mut tally);
-            let expected_output = tally.outputs.expected(usize::MAX, false) as u32;
-            fleet.arrive(Job { request, expected_output });
-        }
-        fleet.advance(now + 1.0, &mut tally);
-        let all_answered = tally.answered == trace.requests().len();
-        if now + 1.0 >= end && all_answered || now >= end + PATIENCE_SECONDS {
+        run.tally.count_second(now, fleet.pods(), autoscaler.demand());
+        run.serve_until(now + 1.0);
+        if now + 1.0 >= end && run.tally.is_complete() || now >= end + PATIENCE_SECONDS {
             break;
         }
     }
-    let measured = trace.between(tally.warm_up, f64::INFINITY).len();
-    Outcome {
-        attainment: tally.attained as f64 / measured as f64,
-        mean_replicas: replica_seconds / seconds,
-        replica_seconds,
-        p95_seconds: tally.waits.quantile(0.95, measured),
-        changes,
-        timeline: tally.timeline,
+    run.tally.outcome(changes)
+}
+
+struct Run<'a> {
+    trace: &'a Trace,
+    scenario: &'a Scenario,
+    fleet: Fleet<'a>,
+    clients: Clients<'a>,
+    tally: Tally,
+}
+
+impl Run<'_> {
+    fn serve_until(&mut self, end: f64) {
+        while let Some((now, action)) = self.clients.next_before(end) {
+            self.fleet.advance(now, &mut self.tally);
+            match action {
+                Action::Send { index } => self.send(index, now),
+                Action::GiveUp { index, .. } if self.tally.is_settled(index) => {}
+                Action::GiveUp { index, route, again } => {
+                    self.fleet.cancel(index, route);
+                    if again { self.send(index, now) } else { self.tally.settle(index) }
+                }
+            }
+        }
+        self.fleet.advance(end, &mut self.tally);
+    }
+
+    fn send(&mut self, index: usize, now: f64) {
+        let Self { trace, scenario, .. } = *self;
+        let job = Job {
+            index,
+            request: scenario.served(trace.requests()[index]),
+            prefix: if scenario.profile.is_formula() { &[] } else { trace.prefix(index) },
+            expected_output: if scenario.serves_embeddings() {
+                0
+            } else {
+                self.tally.expected_output()
+            },
+            ticket: None,
+        };
+        let route = self.fleet.send(job);
+        self.clients.start_waiting(index, route, now);
     }
 }

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use weir_engines::Engine;
 use weir_policy::Settings;
 
-use crate::{Profile, Trace};
+use crate::{Profile, Request, Trace};
+
+const SHORTEST_CLIENT_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scenario {
@@ -26,6 +29,15 @@ pub struct Scenario {
     /// Without a gateway each request goes at once to a replica drawn at random, as through a
     /// Service, and waits there.
     pub gateway: bool,
+    /// Whose metrics the replicas export, and when. Under a measured profile they also take on its
+    /// way of scheduling.
+    pub engine: Engine,
+    /// Requests end with their prompts, whatever output the trace gives them. Always so on TEI.
+    pub embeddings: bool,
+    /// How long a client waits for a first token before it hangs up; for ever by default.
+    pub client_timeout: Option<Duration>,
+    /// How many times it then tries again, at once.
+    pub client_retries: u32,
 }
 
 /// The benchmark's rules.
@@ -41,6 +53,10 @@ impl Default for Scenario {
             deadline: Duration::from_secs(5),
             goal: 0.99,
             gateway: true,
+            engine: Engine::Weir,
+            embeddings: false,
+            client_timeout: None,
+            client_retries: 0,
         }
     }
 }
@@ -53,6 +69,8 @@ pub enum ScenarioError {
     WarmUp { warm_up: f64, span: f64 },
     #[error("a step must take some time, and have room for at least one sequence and one token")]
     Profile,
+    #[error("a client must wait for at least 0.1 s before it gives up")]
+    ClientTimeout,
 }
 
 impl Scenario {
@@ -68,23 +86,40 @@ impl Scenario {
             Err(ScenarioError::WarmUp { warm_up, span })
         } else if !room || profile.step_seconds <= 0.0 {
             Err(ScenarioError::Profile)
+        } else if self.client_timeout.is_some_and(|timeout| timeout < SHORTEST_CLIENT_TIMEOUT) {
+            Err(ScenarioError::ClientTimeout)
         } else {
             Ok(())
         }
+    }
+
+    pub(crate) fn serves_embeddings(&self) -> bool {
+        self.embeddings || self.engine == Engine::Tei
+    }
+
+    /// A request of the trace as the engines see it. An embedding is its one token of output.
+    pub(crate) fn served(&self, request: Request) -> Request {
+        if self.serves_embeddings() { Request { output_tokens: 1, ..request } } else { request }
+    }
+
+    /// The replica-seconds that these requests take by the formula, when every step is full.
+    pub(crate) fn least_seconds(&self, requests: &[Request]) -> f64 {
+        self.profile.least_seconds(requests.iter().map(|&request| self.served(request)))
     }
 
     pub fn warm_up_seconds(&self, trace: &Trace) -> f64 {
         self.warm_up.map_or((trace.span() / 5.0).min(600.0), |given| given.as_secs_f64())
     }
 
-    /// The mean size of a fleet that is always full, starts at once and keeps no deadline.
+    /// The mean size of a fleet that is always full, starts at once and keeps no deadline. It
+    /// follows the profile's formula, and so knows nothing of cache hits.
     pub fn limit(&self, trace: &Trace) -> f64 {
         let start = self.warm_up_seconds(trace);
         let minutes = ((trace.span() - start) / 60.0) as usize + 1;
         // Minute by minute, because work of different hours cannot share a step.
         let seconds: f64 = (0..minutes)
             .map(|minute| start + minute as f64 * 60.0)
-            .map(|from| self.profile.least_seconds(trace.between(from, from + 60.0)))
+            .map(|from| self.least_seconds(trace.between(from, from + 60.0)))
             .sum();
         seconds / (trace.span() + self.cool_down.as_secs_f64() - start).max(1.0)
     }

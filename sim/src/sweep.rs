@@ -1,6 +1,7 @@
 //! Tunes each peer in hindsight: the cheapest setting that reaches the goal on this trace.
 
 use rayon::prelude::*;
+use weir_engines::Engine;
 use weir_policy::{Settings, Target};
 
 use crate::law::Law;
@@ -77,7 +78,9 @@ impl Search<'_> {
             Target::QueueDelay(delay) => format!("maxQueueDelay {}s", delay.as_secs_f64()),
             Target::TokensInQueue(tokens) => format!("targetTokensInQueue {tokens}"),
         };
-        let outcome = run(self.trace, self.scenario, &mut Law::new(self.scenario, as_vllm));
+        let engine = if as_vllm { Engine::Vllm } else { self.scenario.engine };
+        let scenario = Scenario { engine, ..*self.scenario };
+        let outcome = run(self.trace, &scenario, &mut Law::new(scenario.settings));
         (self.on_run)();
         Trial { setting, outcome }
     }
@@ -120,7 +123,7 @@ impl Search<'_> {
             (prompt + f64::from(request.prompt_tokens), output + f64::from(request.output_tokens))
         });
         let around_capacity = |tokens: f64| {
-            let rate = tokens / profile.least_seconds(requests);
+            let rate = tokens / self.scenario.least_seconds(requests);
             (rate / 40.0, rate * 2.5)
         };
         Some(match variant {

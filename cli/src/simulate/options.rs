@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use weir_sim::{Profile, Scenario, Settings, Target};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use weir_sim::{Engine, Profile, Scenario, Settings, Target};
 
 const MOST_REPLICAS: i64 = 2000;
+const MOST_RETRIES: i64 = 100;
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(clap::Args)]
@@ -14,6 +16,8 @@ pub(super) struct Options {
     fleet: FleetOptions,
     #[command(flatten)]
     replica: ReplicaOptions,
+    #[command(flatten)]
+    clients: ClientOptions,
     #[command(flatten)]
     measure: MeasureOptions,
 }
@@ -52,29 +56,52 @@ struct FleetOptions {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Replica (by default an 8B model on an H100)")]
+#[command(next_help_heading = "Replica (by default a plain formula for an 8B model on an H100)")]
 struct ReplicaOptions {
-    /// The fixed cost of a step
-    #[arg(long, value_name = "TIME", default_value = "6500us", value_parser = duration)]
-    step_time: Duration,
-    /// What each prompt token adds to a step
-    #[arg(long, value_name = "TIME", default_value = "25us", value_parser = duration)]
-    prefill_token_time: Duration,
-    /// What each decoding sequence adds to a step
-    #[arg(long, value_name = "TIME", default_value = "6us", value_parser = duration)]
-    decode_token_time: Duration,
-    /// What each token of a decoding sequence's context adds to a step
-    #[arg(long, value_name = "TIME", default_value = "50ns", value_parser = duration)]
-    context_token_time: Duration,
-    /// Tokens that the KV cache holds
-    #[arg(long, value_name = "N", default_value_t = 450_000)]
-    kv_cache_tokens: u64,
-    /// The most sequences in a step
-    #[arg(long, value_name = "N", default_value_t = 256)]
-    max_num_seqs: u32,
-    /// The most tokens in a step
-    #[arg(long, value_name = "N", default_value_t = 2048)]
-    max_num_batched_tokens: u32,
+    /// A measured GPU and model, with noise, preemption and a prefix cache. The flags below
+    /// override its numbers
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Profile::names()).try_map(|name| name.parse::<Profile>()))]
+    profile: Option<Profile>,
+    /// Whose metrics the replicas export: weir, vllm, sglang, tgi, tei or llamacpp
+    #[arg(long, value_name = "TYPE", default_value = "weir")]
+    engine: Engine,
+    /// Serve embeddings: ignore the trace's outputs. Implied by --engine tei
+    #[arg(long)]
+    embeddings: bool,
+    /// The fixed cost of a step [default: 6500us]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    step_time: Option<Duration>,
+    /// What each prompt token adds to a step [default: 25us]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    prefill_token_time: Option<Duration>,
+    /// What each decoding sequence adds to a step [default: 6us]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    decode_token_time: Option<Duration>,
+    /// What each token of a decoding sequence's context adds to a step [default: 50ns]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    context_token_time: Option<Duration>,
+    /// Tokens that the KV cache holds [default: 450000]
+    #[arg(long, value_name = "N")]
+    kv_cache_tokens: Option<u64>,
+    /// The most sequences in a step [default: 256]
+    #[arg(long, value_name = "N")]
+    max_num_seqs: Option<u32>,
+    /// The most tokens in a step [default: 2048]
+    #[arg(long, value_name = "N")]
+    max_num_batched_tokens: Option<u32>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Clients")]
+struct ClientOptions {
+    /// Give up on a request that has had no token for so long [default: never]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    client_timeout: Option<Duration>,
+    /// Then send it again, up to so many times
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "client_timeout")]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=MOST_RETRIES))]
+    client_retries: u32,
 }
 
 #[derive(clap::Args)]
@@ -96,18 +123,10 @@ struct MeasureOptions {
 
 impl Options {
     pub(super) fn scenario(&self) -> Scenario {
-        let Self { fleet, replica, measure } = self;
+        let Self { fleet, replica, clients, measure } = self;
         let delay = Target::QueueDelay(fleet.max_queue_delay);
         Scenario {
-            profile: Profile {
-                step_seconds: replica.step_time.as_secs_f64(),
-                prefill_token_seconds: replica.prefill_token_time.as_secs_f64(),
-                decode_token_seconds: replica.decode_token_time.as_secs_f64(),
-                context_token_seconds: replica.context_token_time.as_secs_f64(),
-                kv_cache_tokens: replica.kv_cache_tokens,
-                max_sequences: replica.max_num_seqs,
-                batch_tokens: replica.max_num_batched_tokens,
-            },
+            profile: replica.profile(),
             settings: Settings {
                 min_replicas: fleet.min_replicas,
                 target: fleet.target_tokens_in_queue.map_or(delay, Target::TokensInQueue),
@@ -122,6 +141,27 @@ impl Options {
             deadline: measure.deadline,
             goal: measure.goal,
             gateway: !fleet.no_gateway,
+            engine: replica.engine,
+            embeddings: replica.embeddings,
+            client_timeout: clients.client_timeout,
+            client_retries: clients.client_retries,
+        }
+    }
+}
+
+impl ReplicaOptions {
+    fn profile(&self) -> Profile {
+        let base = self.profile.unwrap_or_default();
+        let seconds = |given: Option<Duration>, own| given.map_or(own, |time| time.as_secs_f64());
+        Profile {
+            step_seconds: seconds(self.step_time, base.step_seconds),
+            prefill_token_seconds: seconds(self.prefill_token_time, base.prefill_token_seconds),
+            decode_token_seconds: seconds(self.decode_token_time, base.decode_token_seconds),
+            context_token_seconds: seconds(self.context_token_time, base.context_token_seconds),
+            kv_cache_tokens: self.kv_cache_tokens.unwrap_or(base.kv_cache_tokens),
+            max_sequences: self.max_num_seqs.unwrap_or(base.max_sequences),
+            batch_tokens: self.max_num_batched_tokens.unwrap_or(base.batch_tokens),
+            ..base
         }
     }
 }

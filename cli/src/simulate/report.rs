@@ -42,6 +42,8 @@ impl Report<'_> {
             "best": best,
             "replicaSeconds": outcome.replica_seconds,
             "p95TimeToFirstTokenSeconds": outcome.p95_seconds,
+            "failed": outcome.failed,
+            "meanDemandReplicas": outcome.mean_demand,
             "firstScaleUpSeconds": first_growth.map(|change| change.second),
             "sizeChanges": outcome.changes.len(),
         });
@@ -83,6 +85,10 @@ impl Report<'_> {
         let cost = |sweep: &Sweep| sweep.best().outcome.mean_replicas;
         if !self.sweeps.iter().all(|sweep| attains(&sweep)) {
             writeln!(f, "\n* Short of the goal of {}%.", (self.scenario.goal * 1e6).round() / 1e4)?;
+        }
+        for sweep in self.sweeps.iter().filter(|_| self.scenario.client_timeout.is_some()) {
+            let failed = 100.0 * sweep.best().outcome.failed;
+            writeln!(f, "Under {}, clients gave up on {failed:.2}% of requests.", sweep.policy)?;
         }
         let passing = || self.sweeps.iter().filter(attains);
         let peers = passing().filter(|sweep| sweep.policy.is_peer());

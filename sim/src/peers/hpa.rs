@@ -111,7 +111,7 @@ impl Autoscaler for Hpa {
         }
         if (second + SAMPLE_AGE).is_multiple_of(PERIOD) {
             self.scrapes.retain(|(then, _)| second - then <= RATE_WINDOW);
-            self.scrapes.push_back((second, fleet.gauges(second as f64)));
+            self.scrapes.push_back((second, fleet.gauges()));
         }
         let value = second.is_multiple_of(PERIOD).then(|| self.value()).flatten();
         (value.map_or(size, |value| self.recommend(second, value, size)), None)

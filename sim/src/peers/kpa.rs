@@ -62,7 +62,7 @@ impl Autoscaler for Kpa {
             // It starts in panic, so that it cannot shrink before it has seen a window.
             self.panic = Some(Panic { renewed: 0, peak: fleet.desired() });
         }
-        self.observe(fleet.gauges(second as f64).requests);
+        self.observe(fleet.gauges().requests);
         let due = second.is_multiple_of(PERIOD);
         (if due { self.recommend(second, fleet.ready()) } else { fleet.desired() }, None)
     }

@@ -29,7 +29,7 @@ pub(super) fn draw(area: &Area, trace: &Trace, scenario: &Scenario, sweeps: &[Sw
     };
     let demand: Vec<f64> = (0..slices)
         .map(|index| trace.between(index as f64 * slice, (index + 1) as f64 * slice))
-        .map(|requests| scenario.profile.least_seconds(requests) / slice)
+        .map(|requests| scenario.least_seconds(requests) / slice)
         .collect();
     let sizes = shown.iter().flat_map(|sweep| &sweep.best().outcome.timeline.mean_replicas);
     let tallest = sizes.copied().fold(1.0, f64::max) * 1.15;

@@ -7,8 +7,12 @@ mod rows;
 
 use std::path::{Path, PathBuf};
 
+use rows::Rows;
+
 const LONGEST_SPAN_DAYS: f64 = 31.0;
 const MOST_TOKENS: u32 = 100_000_000;
+/// The tokens that each of Mooncake's `hash_ids` stands for.
+pub(crate) const BLOCK_TOKENS: u64 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Request {
@@ -28,6 +32,8 @@ impl Request {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
     requests: Vec<Request>,
+    /// For each request, or empty.
+    prefixes: Vec<Vec<u64>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +61,15 @@ impl Trace {
             request.prompt_tokens = request.prompt_tokens.clamp(1, MOST_TOKENS);
             request.output_tokens = request.output_tokens.clamp(1, MOST_TOKENS);
         }
-        Some(Self { requests })
+        Some(Self { requests, prefixes: Vec::new() })
+    }
+
+    /// Each request comes with an id for every 512 tokens of its prompt, as in Mooncake's
+    /// `hash_ids`. Blocks with equal ids share their KV.
+    pub fn with_prefixes(mut requests: Vec<(Request, Vec<u64>)>) -> Option<Self> {
+        requests.sort_by(|(a, _), (b, _)| a.arrival.total_cmp(&b.arrival));
+        let (requests, prefixes) = requests.into_iter().unzip();
+        Some(Self { prefixes, ..Self::new(requests)? })
     }
 
     pub fn read(path: &Path) -> Result<Self, TraceError> {
@@ -70,8 +84,15 @@ impl Trace {
 
     fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        Self::new(rows::read(&text)?)
-            .ok_or(Flaw { line: 1, problem: "the file has no requests".to_owned() })
+        let trace = match rows::read(&text)? {
+            Rows { requests, prefixes } if prefixes.iter().all(Vec::is_empty) => {
+                Self::new(requests)
+            }
+            Rows { requests, prefixes } => {
+                Self::with_prefixes(requests.into_iter().zip(prefixes).collect())
+            }
+        };
+        trace.ok_or(Flaw { line: 1, problem: "the file has no requests".to_owned() })
     }
 
     pub fn requests(&self) -> &[Request] {
@@ -81,6 +102,12 @@ impl Trace {
     /// Seconds from the first arrival to the last.
     pub fn span(&self) -> f64 {
         self.requests.last().map_or(0.0, |last| last.arrival)
+    }
+
+    /// The ids of a request's whole blocks. An engine caches no part of one.
+    pub(crate) fn prefix(&self, index: usize) -> &[u64] {
+        let whole = u64::from(self.requests[index].prompt_tokens) / BLOCK_TOKENS;
+        self.prefixes.get(index).map_or(&[], |ids| &ids[..ids.len().min(whole as usize)])
     }
 
     pub(crate) fn between(&self, from: f64, until: f64) -> &[Request] {

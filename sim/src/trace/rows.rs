@@ -1,5 +1,7 @@
 //! Finds the three columns of a trace in a table or in JSON, and reads their cells.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use serde_json::{Map, Value};
 
 use super::column::{Column, Kind};
@@ -9,12 +11,20 @@ use super::{Flaw, Request};
 const TIME: [&str; 6] = ["seconds", "milliseconds", "timestamp", "time", "datetime", "arrival"];
 const PROMPT: [&str; 4] = ["prompttokens", "contexttokens", "inputlength", "inputtokens"];
 const OUTPUT: [&str; 4] = ["outputtokens", "generatedtokens", "outputlength", "completiontokens"];
+const PREFIX: [&str; 1] = ["hashids"];
 
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// How far down the header may be, under a title.
 const HEADER_WITHIN_LINES: usize = 50;
 
-pub(super) fn read(text: &str) -> Result<Vec<Request>, Flaw> {
+#[derive(Default)]
+pub(super) struct Rows {
+    pub requests: Vec<Request>,
+    /// For each request, or empty.
+    pub prefixes: Vec<Vec<u64>>,
+}
+
+pub(super) fn read(text: &str) -> Result<Rows, Flaw> {
     let mut offset = 0;
     for (skipped, line) in text.split_inclusive('\n').take(HEADER_WITHIN_LINES).enumerate() {
         let (rest, start) = (&text[offset..], line.trim_start());
@@ -45,12 +55,7 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
 }
 
-fn read_table(
-    mut table: Table,
-    text: &str,
-    separator: u8,
-    lines_above: u64,
-) -> Result<Vec<Request>, Flaw> {
+fn read_table(mut table: Table, text: &str, separator: u8, lines_above: u64) -> Result<Rows, Flaw> {
     let (mut reader, mut row) = (reader(text, separator), csv::StringRecord::new());
     let mut header = None;
     loop {
@@ -75,7 +80,8 @@ fn read_table(
             );
             return Err(Flaw { line, problem });
         }
-        table.push(table.places.map(|place| row.get(place).unwrap_or("")), line)?;
+        let cell = |place| row.get(place).unwrap_or("");
+        table.push(table.places.map(cell), table.prefix_place.map(cell), line)?;
     }
 }
 
@@ -87,7 +93,7 @@ fn line_of(position: &csv::Position, text: &str) -> u64 {
 }
 
 /// Objects one after another, whether on lines of their own or in an array.
-fn read_json(text: &str, lines_above: u64) -> Result<Vec<Request>, Flaw> {
+fn read_json(text: &str, lines_above: u64) -> Result<Rows, Flaw> {
     let mut table: Option<Table> = None;
     let (mut rest, mut line) = (text, lines_above + 1);
     let newlines = |text: &str| text.matches('\n').count() as u64;
@@ -105,22 +111,27 @@ fn read_json(text: &str, lines_above: u64) -> Result<Vec<Request>, Flaw> {
         let names: Vec<&str> = fields.keys().map(String::as_str).collect();
         let values: Vec<&Value> = fields.values().collect();
         let found = Table::new(&names, true).ok_or_else(|| no_columns(line))?;
-        let cells = found.places.map(|place| match values[place] {
+        let cell = |place: usize| match values[place] {
             Value::String(text) => text.clone(),
             Value::Null => String::new(),
             other => other.to_string(),
-        });
-        table.get_or_insert(found).push(cells.each_ref().map(String::as_str), line)?;
+        };
+        let (cells, prefix) = (found.places.map(cell), found.prefix_place.map(cell));
+        let cells = cells.each_ref().map(String::as_str);
+        table.get_or_insert(found).push(cells, prefix.as_deref(), line)?;
         line += newlines(&object[..stream.byte_offset()]);
         rest = &object[stream.byte_offset()..];
     }
-    table.map_or(Ok(Vec::new()), Table::finish)
+    table.map_or(Ok(Rows::default()), Table::finish)
 }
 
-/// The time, the prompt and the output.
+/// The time, the prompt and the output, and perhaps the prompt's blocks.
 struct Table {
     places: [usize; 3],
     columns: [Column; 3],
+    prefix_place: Option<usize>,
+    prefixes: Vec<Vec<u64>>,
+    rows: usize,
 }
 
 impl Table {
@@ -140,17 +151,22 @@ impl Table {
         };
         let columns = [(0, time), (1, Kind::Tokens), (2, Kind::Tokens)]
             .map(|(index, kind)| Column::new(names[places[index]].trim(), kind, prefers_point));
-        Some(Self { places, columns })
+        Some(Self { places, columns, prefix_place: find(&PREFIX), prefixes: Vec::new(), rows: 0 })
     }
 
-    fn push(&mut self, cells: [&str; 3], line: u64) -> Result<(), Flaw> {
+    fn push(&mut self, cells: [&str; 3], prefix: Option<&str>, line: u64) -> Result<(), Flaw> {
+        if let Some(prefix) = prefix {
+            self.prefixes.resize(self.rows, Vec::new());
+            self.prefixes.push(block_ids(prefix));
+        }
+        self.rows += 1;
         self.columns
             .iter_mut()
             .zip(cells)
             .try_for_each(|(column, cell)| column.push(cell.trim(), line))
     }
 
-    fn finish(self) -> Result<Vec<Request>, Flaw> {
+    fn finish(mut self) -> Result<Rows, Flaw> {
         let [times, prompts, outputs] = self.columns.map(Column::finish);
         let rows = times?.into_iter().zip(prompts?).zip(outputs?);
         let requests = rows.map(|((arrival, prompt), output)| Request {
@@ -158,6 +174,15 @@ impl Table {
             prompt_tokens: prompt as u32,
             output_tokens: output as u32,
         });
-        Ok(requests.collect())
+        if !self.prefixes.is_empty() {
+            self.prefixes.resize(self.rows, Vec::new());
+        }
+        Ok(Rows { requests: requests.collect(), prefixes: self.prefixes })
     }
+}
+
+/// An id is only ever compared, so it may be any word, in a list of any punctuation.
+fn block_ids(list: &str) -> Vec<u64> {
+    let words = list.split(|c: char| !c.is_alphanumeric() && c != '-').filter(|id| !id.is_empty());
+    words.map(|id| BuildHasherDefault::<DefaultHasher>::new().hash_one(id)).collect()
 }

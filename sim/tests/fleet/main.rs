@@ -2,6 +2,9 @@
 
 mod bug_reports;
 mod comparison;
+mod demand;
 mod law;
+mod measurement;
+mod real_gpu;
 mod step;
 mod traffic;

@@ -1,0 +1,142 @@
+//! Counts what became of a run's requests, and what they cost.
+
+use weir_metrics::OutputEstimate;
+
+use crate::engine::{Job, Listener};
+use crate::histogram::Histogram;
+use crate::{Change, Outcome, Scenario, Trace};
+
+const TIMELINE_POINTS: f64 = 480.0;
+
+/// The run in equal slices of time.
+#[derive(Clone, Debug)]
+pub(crate) struct Timeline {
+    pub slice_seconds: f64,
+    pub mean_replicas: Vec<f64>,
+    /// The longest time to first token among each slice's arrivals.
+    pub worst_wait: Vec<f64>,
+}
+
+pub(crate) struct Tally {
+    warm_up: f64,
+    deadline: f64,
+    /// For each request, whether it has had a token or been given up for good.
+    settled: Vec<bool>,
+    unsettled: usize,
+    /// Requests after the warm-up.
+    measured: usize,
+    answered: usize,
+    attained: usize,
+    waits: Histogram,
+    replicas: Mean,
+    demand: Mean,
+    outputs: OutputEstimate,
+    timeline: Timeline,
+}
+
+#[derive(Default)]
+struct Mean {
+    sum: f64,
+    count: f64,
+}
+
+impl Mean {
+    fn add(&mut self, value: f64) {
+        self.sum += value;
+        self.count += 1.0;
+    }
+
+    fn get(&self) -> Option<f64> {
+        (self.count > 0.0).then(|| self.sum / self.count)
+    }
+}
+
+impl Listener for Tally {
+    fn first_token(&mut self, job: &Job, now: f64) {
+        let (arrival, wait) = (job.request.arrival, now - job.request.arrival);
+        self.settle(job.index);
+        let worst = &mut self.timeline.worst_wait[(arrival / self.timeline.slice_seconds) as usize];
+        *worst = worst.max(wait);
+        if arrival >= self.warm_up {
+            self.answered += 1;
+            self.attained += usize::from(wait <= self.deadline);
+            self.waits.record(wait);
+        }
+    }
+
+    fn finished(&mut self, job: &Job) {
+        self.outputs.record(job.request.output_tokens as usize);
+    }
+}
+
+impl Tally {
+    pub(crate) fn new(trace: &Trace, scenario: &Scenario, end: f64) -> Self {
+        let slice_seconds = (end / TIMELINE_POINTS).ceil().max(1.0);
+        // A Model that is worth simulating has served some requests before.
+        let mut outputs = OutputEstimate::default();
+        trace.requests().iter().take(20).for_each(|r| outputs.record(r.output_tokens as usize));
+        let slices = (end / slice_seconds) as usize + 1;
+        let warm_up = scenario.warm_up_seconds(trace);
+        Self {
+            warm_up,
+            deadline: scenario.deadline.as_secs_f64(),
+            settled: vec![false; trace.requests().len()],
+            unsettled: trace.requests().len(),
+            measured: trace.between(warm_up, f64::INFINITY).len(),
+            answered: 0,
+            attained: 0,
+            waits: Histogram::new(),
+            replicas: Mean::default(),
+            demand: Mean::default(),
+            outputs,
+            timeline: Timeline {
+                slice_seconds,
+                mean_replicas: vec![0.0; slices],
+                worst_wait: vec![0.0; slices],
+            },
+        }
+    }
+
+    /// What the gateway and the engines expect of the next request.
+    pub(crate) fn expected_output(&self) -> u32 {
+        self.outputs.expected(usize::MAX, false) as u32
+    }
+
+    pub(crate) fn count_second(&mut self, now: f64, pods: u32, demand: Option<f64>) {
+        let Timeline { slice_seconds, mean_replicas, .. } = &mut self.timeline;
+        if let Some(mean) = mean_replicas.get_mut((now / *slice_seconds) as usize) {
+            *mean += (f64::from(pods) - *mean) / (now % *slice_seconds + 1.0);
+        }
+        if now + 1.0 > self.warm_up {
+            self.replicas.add(pods.into());
+            demand.into_iter().for_each(|demand| self.demand.add(demand));
+        }
+    }
+
+    pub(crate) fn settle(&mut self, index: usize) {
+        self.settled[index] = true;
+        self.unsettled -= 1;
+    }
+
+    pub(crate) fn is_settled(&self, index: usize) -> bool {
+        self.settled[index]
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.unsettled == 0
+    }
+
+    pub(crate) fn outcome(self, changes: Vec<Change>) -> Outcome {
+        let share = |requests: usize| requests as f64 / self.measured as f64;
+        Outcome {
+            attainment: share(self.attained),
+            mean_replicas: self.replicas.get().unwrap_or_default(),
+            replica_seconds: self.replicas.sum,
+            p95_seconds: self.waits.quantile(0.95, self.measured),
+            failed: share(self.measured - self.answered),
+            mean_demand: self.demand.get(),
+            changes,
+            timeline: self.timeline,
+        }
+    }
+}
