@@ -38,7 +38,7 @@ async fn requests_to_a_model_at_zero_show_in_its_load_and_are_served_by_its_firs
     for answer in answers {
         assert!(is_whole(answer.await.unwrap()).await);
     }
-    eventually("all is over", async || gateway.held("chat").await == HeldLoad::default()).await;
+    eventually("all is over", async || gateway.is_empty("chat").await).await;
 }
 
 /// https://github.com/ray-project/ray/issues/18925
@@ -76,8 +76,8 @@ async fn llm_d_769_abandoned_requests_leave_every_queue() {
     .await;
 
     answers.iter().for_each(|answer| answer.abort());
-    eventually("the gateway is empty", async || gateway.held("chat").await == HeldLoad::default())
-        .await;
+    eventually("the gateway is empty", async || gateway.is_empty("chat").await).await;
+    assert_eq!(gateway.held("chat").await.counters.unwrap().arrived.requests, 20.0);
     let queued = async || engine_metric(stuck, "vllm:total_tokens_in_queue").await;
     eventually("the engine is empty", async || queued().await == 0.0).await;
     assert_eq!(gateway.metric(&["\"cancelled\""]).await, 20.0);

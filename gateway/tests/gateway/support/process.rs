@@ -96,6 +96,10 @@ impl Gateway {
         self.load().await.models.remove(&format!("default/{model}")).unwrap_or_default()
     }
 
+    pub(crate) async fn is_empty(&self, model: &str) -> bool {
+        HeldLoad { counters: None, ..self.held(model).await } == HeldLoad::default()
+    }
+
     pub(crate) async fn wait_until_holding(&self, model: &str, requests: u32) {
         let holding = async || self.held(model).await.requests_waiting == f64::from(requests);
         eventually(&format!("the gateway holds {requests} requests"), holding).await;
