@@ -8,6 +8,7 @@ use axum::body::Bytes;
 use axum::http::{HeaderMap, HeaderName, Method, Request, StatusCode, header};
 use axum::response::Response;
 use http_body_util::BodyExt;
+use weir_queue::{Offer, Setback};
 
 use crate::engines::Engines;
 use crate::memory::detach;
@@ -16,7 +17,6 @@ use crate::queue::Place;
 use crate::refusal::Refusal;
 use crate::relay::Answer;
 use crate::request::Route;
-use weir_queue::{Offer, Setback};
 
 const MAX_QUEUE_TOKENS: HeaderName = HeaderName::from_static("weir-max-queue-tokens");
 /// A request that crashes engines must not be offered to the whole fleet.

@@ -15,6 +15,7 @@ mod engines;
 mod estimate;
 mod forward;
 mod keys;
+mod media;
 mod memory;
 mod metrics;
 mod queue;

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use weir_crds::ModelKey;
 use weir_metrics::HeldLoad;
+use weir_queue::{Offer, Pool, Setback, Ticket};
 
 use crate::args::Limits;
 use crate::estimate::{Estimator, Usage};
 use crate::metrics::{ModelMetrics, Outcome};
 use crate::refusal::Refusal;
 use crate::request::Summary;
-use weir_queue::{Offer, Pool, Setback, Ticket};
 
 pub(crate) struct Queue {
     pub(crate) key: ModelKey,

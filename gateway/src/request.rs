@@ -4,12 +4,13 @@
 use std::fmt;
 use std::hash::{DefaultHasher, Hasher};
 
-use serde::de::{DeserializeOwned, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-
-use crate::refusal::Refusal;
 use weir_queue::Conversation;
+
+use crate::media::Media;
+use crate::refusal::Refusal;
 
 /// A plain prompt is known by this many bytes. A shorter one has no prefix worth following.
 const OPENING_BYTES: usize = 512;
@@ -41,10 +42,14 @@ pub(crate) enum Prompt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Summary {
+    /// All of its prompts, without their media.
     pub(crate) prompt: Prompt,
+    pub(crate) media: Media,
+    /// The prompts or inputs of a batch; 1 for any other request.
+    pub(crate) prompts: usize,
     pub(crate) max_tokens: Option<usize>,
     pub(crate) ignore_eos: bool,
-    /// The sequences to generate: none for an embedding.
+    /// The sequences to generate for each prompt: none for an embedding.
     pub(crate) choices: usize,
     pub(crate) conversation: Option<Conversation>,
 }
@@ -71,20 +76,26 @@ pub(crate) fn summarise(route: Route, body: &[u8]) -> Result<(String, Summary), 
         return Err(Refusal::malformed("it does not start with `{`"));
     }
     let fields: Fields = serde_json::from_slice(body).map_err(Refusal::malformed)?;
-    let choices = parsed(fields.n).unwrap_or(1);
-    let (prompt, conversation, choices) = match route {
-        Route::Chat => {
-            let bytes = text(fields.messages).len() + text(fields.tools).len();
-            (Prompt::TextBytes(bytes), chat_opening(text(fields.messages)), choices)
+    let (messages, choices) = (text(fields.messages), parsed(fields.n).unwrap_or(1));
+    let (prompt, media, prompts) = match route {
+        Route::Completions => measure_batch(text(fields.prompt), Media::default()),
+        Route::Embeddings if fields.input.is_some() => {
+            measure_batch(text(fields.input), Media::in_inputs(text(fields.input)))
         }
-        Route::Completions => {
-            (measure(text(fields.prompt)), prompt_opening(text(fields.prompt)), choices)
+        Route::Chat | Route::Embeddings => {
+            let media = Media::in_messages(messages);
+            (Prompt::TextBytes(messages.len() - media.bytes + text(fields.tools).len()), media, 1)
         }
-        Route::Embeddings => (measure(text(fields.input)), None, 0),
+    };
+    let (conversation, choices) = match route {
+        Route::Chat => (chat_opening(messages), choices),
+        Route::Completions => (prompt_opening(text(fields.prompt)), choices),
+        Route::Embeddings => (None, 0),
     };
     let max_tokens = parsed(fields.max_completion_tokens).or(parsed(fields.max_tokens));
     let ignore_eos = parsed(fields.ignore_eos).unwrap_or(false);
-    Ok((fields.model, Summary { prompt, max_tokens, ignore_eos, choices, conversation }))
+    let summary = Summary { prompt, media, prompts, max_tokens, ignore_eos, choices, conversation };
+    Ok((fields.model, summary))
 }
 
 fn text(value: Option<&RawValue>) -> &str {
@@ -96,12 +107,32 @@ fn parsed<T: DeserializeOwned>(value: Option<&RawValue>) -> Option<T> {
 }
 
 /// Lists without a string in them are token ids.
-fn measure(json: &str) -> Prompt {
-    if json.starts_with('[') && !json.contains('"') {
+fn measure_batch(json: &str, media: Media) -> (Prompt, Media, usize) {
+    let prompt = if json.starts_with('[') && !json.contains('"') {
         Prompt::Tokens(json.bytes().filter(|byte| *byte == b',').count() + 1)
     } else {
-        Prompt::TextBytes(json.len())
+        Prompt::TextBytes(json.len() - media.bytes)
+    };
+    (prompt, media, batch_size(json).unwrap_or(1))
+}
+
+/// The length of a list, unless it is the token ids or the messages of a single prompt.
+fn batch_size(json: &str) -> Option<usize> {
+    #[derive(Deserialize)]
+    struct Item {
+        role: Option<IgnoredAny>,
     }
+
+    let items = json.strip_prefix('[')?.trim_ascii_start();
+    let is_batch = match items.bytes().next()? {
+        b'"' | b'[' => true,
+        b'{' => {
+            Item::deserialize(&mut serde_json::Deserializer::from_str(items)).ok()?.role.is_none()
+        }
+        _ => false,
+    };
+    // The items have no size, so this list takes no memory.
+    is_batch.then(|| serde_json::from_str::<Vec<IgnoredAny>>(json).ok())?.map(|items| items.len())
 }
 
 fn prompt_opening(json: &str) -> Option<Conversation> {
@@ -148,73 +179,4 @@ impl<'de> Visitor<'de> for ChatOpening {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn summary(route: Route, body: Value) -> Summary {
-        summarise(route, body.to_string().as_bytes()).unwrap().1
-    }
-
-    fn chat(turns: &[&str]) -> Conversation {
-        let roles = ["system"].into_iter().chain(["user", "assistant"].into_iter().cycle());
-        let messages: Vec<_> =
-            roles.zip(turns).map(|(role, text)| json!({"role": role, "content": text})).collect();
-        summary(Route::Chat, json!({"model": "m", "messages": messages})).conversation.unwrap()
-    }
-
-    #[test]
-    fn the_turns_of_a_chat_share_a_key_and_chats_that_share_a_system_prompt_do_not() {
-        let (first, second) = (chat(&["be brief", "hi"]), chat(&["be brief", "hi", "yes?", "so"]));
-        assert_eq!(first.key, second.key);
-        assert_eq!((first.continued, second.continued), (false, true));
-        assert_ne!(first.key, chat(&["be brief", "hello"]).key);
-    }
-
-    #[test]
-    fn token_ids_are_counted_and_an_embedding_generates_nothing() {
-        let embedding = summary(Route::Embeddings, json!({"model": "m", "input": [[1, 2], [3]]}));
-        assert_eq!((embedding.prompt, embedding.choices), (Prompt::Tokens(3), 0));
-        let texts = summary(Route::Completions, json!({"model": "m", "prompt": ["a,b"], "n": 2}));
-        assert_eq!((texts.prompt, texts.choices), (Prompt::TextBytes(7), 2));
-    }
-
-    #[test]
-    fn fields_of_the_wrong_type_are_left_for_the_engine_to_refuse() {
-        let body = json!({"model": "m", "messages": 7, "max_tokens": -1, "n": "two"});
-        let odd = summary(Route::Chat, body);
-        assert_eq!((odd.max_tokens, odd.choices, odd.conversation), (None, 1, None));
-    }
-
-    #[test]
-    fn a_body_without_exactly_one_model_is_refused() {
-        for body in ["", "{", "{}", r#"["m"]"#, r#"{"model":1}"#, r#"{"model":"a","model":"b"}"#] {
-            let refusal = summarise(Route::Chat, body.as_bytes()).unwrap_err();
-            assert!(matches!(refusal, Refusal::Malformed(_)), "{body}");
-        }
-    }
-
-    #[test]
-    fn nesting_of_any_depth_takes_no_stack() {
-        let nest = "[".repeat(100_000) + &"]".repeat(100_000);
-        let body = format!(r#"{{"model":"m","x":{nest},"n":{nest},"messages":{nest}}}"#);
-        assert_eq!(summarise(Route::Chat, body.as_bytes()).unwrap().0, "m");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn any_prompt_is_measured_even_when_its_opening_ends_inside_a_character(
-            prompt in "\\PC{0,400}",
-        ) {
-            let json = json!(prompt).to_string();
-            let seen = summary(Route::Completions, json!({"model": "m", "prompt": prompt}));
-            prop_assert_eq!(seen.prompt, Prompt::TextBytes(json.len()));
-            prop_assert_eq!(seen.conversation.is_some(), json.len() >= OPENING_BYTES);
-        }
-    }
-}
+mod tests;

@@ -8,9 +8,9 @@ use weir_crds::{
     ENGINE_CONTAINER, ENGINE_PORT, EngineType, GuardedModel, Model, ModelKey, SIDECAR_CONTAINER,
     SIDECAR_PORT, served_name_owners,
 };
+use weir_queue::Endpoint;
 
 use crate::directory::{Directory, Listing};
-use weir_queue::Endpoint;
 
 /// A namespace and a name.
 pub(super) type ObjectName = (String, String);
