@@ -45,17 +45,18 @@ impl Controller {
         let mut turns = Vec::with_capacity(cluster.entries.len());
         for (key, entry) in &cluster.entries {
             let Some(model) = entry.model.as_deref() else { continue };
+            let config = self.config.clone();
+            let fleet = self.fleet(key, model);
             let view = View {
                 model,
                 entry,
                 now,
                 members: View::members_of(entry, loads, now),
-                held: gateways.held(key),
+                held: fleet.read_gateways(&gateways),
                 gateways: &gateways,
                 name_owners: &name_owners,
             };
-            let config = self.config.clone();
-            let proposal = self.fleet(key, model).propose(&view, &config);
+            let proposal = fleet.propose(&view, &config);
             turns.push(Turn { key, view, proposal });
         }
         self.apply_budgets(cluster, &mut turns);

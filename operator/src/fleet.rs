@@ -4,6 +4,7 @@
 mod children;
 mod conditions;
 mod corruption;
+mod gateways;
 mod report;
 mod size;
 mod victims;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use weir_crds::{Model, ModelKey, ModelStatus};
+use weir_metrics::HeldLoad;
 
 use crate::clock::Moment;
 use crate::cluster::ChildKind;
@@ -22,12 +24,14 @@ use crate::writes::{Batch, Lane, Receipt, Write};
 use children::Children;
 use conditions::Facts;
 use corruption::Corruption;
+use gateways::CounterTotals;
 use report::Reporter;
 use size::{Deployed, Sizer};
 use victims::Victims;
 
+pub(crate) use gateways::Gateways;
 pub(crate) use size::{Cause, Proposal};
-pub(crate) use view::{Gateways, View};
+pub(crate) use view::View;
 
 pub(crate) struct Fleet {
     key: ModelKey,
@@ -36,6 +40,7 @@ pub(crate) struct Fleet {
     /// The generation that `blueprint` was drawn from.
     generation: Option<i64>,
     blueprint: Result<Blueprint, InvalidSpec>,
+    counters: CounterTotals,
     sizer: Sizer,
     victims: Victims,
     children: Children,
@@ -62,6 +67,7 @@ impl Fleet {
             url: config.url(&model.key()),
             generation: model.metadata.generation,
             blueprint: Blueprint::new(model, status.pinned.as_ref(), defaults),
+            counters: CounterTotals::default(),
             sizer: Sizer::new(&status),
             victims: Victims::default(),
             children: Children::default(),
@@ -81,6 +87,11 @@ impl Fleet {
 
     pub(crate) fn planned_cold_start(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.sizer.learned().cold_start_seconds?).ok()
+    }
+
+    /// What the gateways hold for this Model and have counted. Call it once in every round.
+    pub(crate) fn read_gateways(&mut self, gateways: &Gateways) -> HeldLoad {
+        gateways.held(&self.key, &mut self.counters)
     }
 
     pub(crate) fn propose(&mut self, view: &View, config: &Config) -> Proposal {

@@ -3,20 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_crds::{Model, ModelKey};
-use weir_metrics::{FaultReason, GatewayLoad, HeldLoad, Load, Reading};
+use weir_crds::Model;
+use weir_metrics::{FaultReason, HeldLoad, Load, Reading};
 use weir_policy::{Replica, ReplicaState, Sample};
 
+use super::Gateways;
 use crate::clock::Moment;
-use crate::cluster::{Cluster, Entry, Phase, Pod};
+use crate::cluster::{Entry, Phase, Pod};
 use crate::loads::{Heard, Loads};
 
 /// Older numbers are unknown. This forgives one missed scrape or poll, and not two.
 const FRESH: Duration = Duration::from_millis(3500);
 /// A shrink asks for more: an answer to the latest round or the one before.
-const CURRENT: Duration = Duration::from_millis(1750);
-/// No count or gauge is anywhere near this, and sums of such numbers stay finite.
-const PLAUSIBLE: std::ops::Range<f64> = 0.0..1e18;
+pub(super) const CURRENT: Duration = Duration::from_millis(1750);
 
 pub(crate) struct View<'a> {
     pub(crate) model: &'a Model,
@@ -44,16 +43,6 @@ pub(crate) struct Blind<'a> {
     pub(crate) cause: &'a str,
     /// A restart or a busy moment could explain it.
     pub(crate) may_pass: bool,
-}
-
-/// The gateways, which every Model shares.
-#[derive(Default)]
-pub(crate) struct Gateways<'a> {
-    pub(crate) installed: bool,
-    loads: Vec<&'a GatewayLoad>,
-    /// Why what they hold is not wholly known.
-    pub(crate) fault: Option<String>,
-    lagging: bool,
 }
 
 impl<'a> View<'a> {
@@ -86,8 +75,7 @@ impl<'a> View<'a> {
     pub(crate) fn is_complete(&self) -> bool {
         let mut loaded = self.members.iter().filter(|member| member.pod.is_loaded());
         loaded.all(|member| member.is_current && member.sample.is_ok())
-            && self.gateways.fault.is_none()
-            && !self.gateways.lagging
+            && self.gateways.are_current()
     }
 
     pub(crate) fn readings(&self) -> impl Iterator<Item = (&Pod, &Reading)> {
@@ -135,7 +123,7 @@ fn sample(heard: Option<&Heard<Load>>, now: Moment) -> Result<Sample, Blind<'_>>
             Some(FaultReason::Other) | None => passing("NoReading", cause),
         });
     };
-    if !is_plausible(&reading) {
+    if !reading.is_plausible() {
         return Err(lasting("ContractBroken", "it reports a negative or impossibly large number"));
     }
     match Duration::try_from_secs_f64(load.age_seconds).map(|age| age.saturating_add(waited)) {
@@ -145,67 +133,10 @@ fn sample(heard: Option<&Heard<Load>>, now: Moment) -> Result<Sample, Blind<'_>>
 }
 
 /// The latest answer and how long ago it came, or why there is no recent one.
-fn fresh<T>(heard: Option<&Heard<T>>, now: Moment) -> Result<(&T, Duration), &str> {
+pub(super) fn fresh<T>(heard: Option<&Heard<T>>, now: Moment) -> Result<(&T, Duration), &str> {
     let answer = heard.and_then(|heard| heard.answer.as_ref());
     match answer.map(|(load, at)| (load, now.since(*at))) {
         Some((load, waited)) if waited <= FRESH => Ok((load, waited)),
         _ => Err(heard.and_then(|heard| heard.error.as_deref()).unwrap_or("no answer yet")),
-    }
-}
-
-/// Whoever writes a Model chooses its images, and so what its `/load` says.
-fn is_plausible(reading: &Reading) -> bool {
-    let Reading { served, cost, .. } = *reading;
-    let cost = cost.unwrap_or_default();
-    let required = [
-        reading.prefill_tokens_in_queue,
-        reading.decode_tokens_in_queue,
-        reading.tokens_in_batch,
-        reading.requests_running,
-        reading.requests_waiting,
-        served.prompt_tokens,
-        served.generated_tokens,
-        cost.steps,
-        cost.busy_seconds,
-        cost.context_tokens,
-    ];
-    let optional = [
-        reading.token_capacity,
-        reading.kv_cache_usage,
-        reading.batch_token_budget,
-        reading.max_sequences,
-        reading.model_load_seconds,
-        served.requests_finished,
-        served.requests_corrupted,
-    ];
-    required.iter().chain(optional.iter().flatten()).all(|number| PLAUSIBLE.contains(number))
-}
-
-impl<'a> Gateways<'a> {
-    /// A gateway that is leaving counts while it answers, and is not missed when it stops.
-    pub(crate) fn read(cluster: &Cluster, loads: &'a Loads, now: Moment) -> Self {
-        let mut gateways = Self { installed: true, ..Self::default() };
-        for pod in cluster.gateways.values() {
-            match fresh(loads.gateways.get(&pod.uid), now) {
-                Ok((load, waited)) => {
-                    gateways.loads.push(load);
-                    gateways.lagging |= pod.is_loaded() && waited > CURRENT;
-                }
-                Err(cause) if pod.is_loaded() => {
-                    gateways.fault = Some(format!("Cannot read gateway {}: {cause}.", pod.name));
-                }
-                Err(_) => {}
-            }
-        }
-        // With no way in, silence says nothing about demand.
-        if gateways.loads.is_empty() && gateways.fault.is_none() {
-            gateways.fault = Some("No gateway is running.".to_owned());
-        }
-        gateways
-    }
-
-    pub(crate) fn held(&self, key: &ModelKey) -> HeldLoad {
-        let key = key.to_string();
-        self.loads.iter().filter_map(|load| load.models.get(&key).copied()).sum()
     }
 }
