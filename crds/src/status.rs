@@ -130,6 +130,9 @@ pub struct PodDefaults {
     pub image_pull_policy: String,
     /// How Weir's containers write their logs.
     pub log_format: String,
+    /// The version of Weir's own part of the pod template; 1 if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template_version: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,10 @@
-# cpu.yaml: 86dc716e f0a9a05a 790134f9
-# embeddings.yaml: 2f2890df f7b70be3 9c126b5b
-# gpu.yaml: b645d1f7 d49d1a6f bbc079b3
-# llama-cpp.yaml: b67b16eb f260c5bf 64d967d4
-# scale-to-zero.yaml: a3fb32a2 c6d751a9 0272678e
-# vllm.yaml: 0dc8f4af a91f6648 ee09a558
-# volume.yaml: 74e8cc5d 8b09a9a5 a1c36148
+# cpu.yaml: 86dc716e f0a9a05a 02f1577d
+# embeddings.yaml: 2f2890df f7b70be3 dfa4e15d
+# gpu.yaml: b645d1f7 d49d1a6f 0ce0eddd
+# llama-cpp.yaml: b67b16eb f260c5bf ddebbba5
+# scale-to-zero.yaml: a3fb32a2 c6d751a9 b0bd365b
+# vllm.yaml: 0dc8f4af a91f6648 6785ebcb
+# volume.yaml: 74e8cc5d 8b09a9a5 da4f89d3
 ---
 apiVersion: v1
 kind: Service
@@ -64,7 +64,7 @@ metadata:
     weir.dev/model: m
   annotations:
     weir.dev/model-name: m
-    weir.dev/digest: 3ab2773b
+    weir.dev/digest: e19672a6
   ownerReferences:
   - apiVersion: weir.dev/v1alpha1
     controller: true
@@ -212,10 +212,11 @@ spec:
         seccompProfile:
           type: RuntimeDefault
     metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: cache,tmp
+        weir.dev/model-name: m
+        weir.dev/digest: c579d618
       labels:
         app.kubernetes.io/managed-by: weir
         weir.dev/model: m
-      annotations:
-        weir.dev/model-name: m
-        weir.dev/digest: abbd4446
   replicas: 1

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_crds::{ENGINE_PORT, ModelKey, ModelSpec, PodDefaults, child_name};
 
-use crate::manifests::default_engine_image;
+use crate::manifests::{Version, default_engine_image};
 
 /// The budget of a Model that has GPUs and names no pool.
 const DEFAULT_POOL: &str = "default";
@@ -52,6 +52,7 @@ impl Config {
             sidecar_image: ours("weir"),
             image_pull_policy: self.image_pull_policy.clone(),
             log_format: self.pod_log_format.clone(),
+            template_version: Version::LATEST.number(),
         }
     }
 

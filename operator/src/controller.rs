@@ -46,7 +46,7 @@ impl Controller {
         for (key, entry) in &cluster.entries {
             let Some(model) = entry.model.as_deref() else { continue };
             let config = self.config.clone();
-            let fleet = self.fleet(key, model);
+            let fleet = self.fleet(key, model, entry);
             let view = View {
                 model,
                 entry,
@@ -69,10 +69,10 @@ impl Controller {
         }
     }
 
-    fn fleet(&mut self, key: &ModelKey, model: &Model) -> &mut Fleet {
+    fn fleet(&mut self, key: &ModelKey, model: &Model, entry: &Entry) -> &mut Fleet {
         self.fleets.entry(key.clone()).or_insert_with(|| {
             self.metrics.introduce(key);
-            Fleet::new(model, &self.config)
+            Fleet::new(model, entry, &self.config)
         })
     }
 

@@ -13,13 +13,13 @@ mod view;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use weir_crds::{Model, ModelKey, ModelStatus};
+use weir_crds::{Model, ModelKey, ModelStatus, Pinned};
 use weir_metrics::HeldLoad;
 
 use crate::clock::Moment;
-use crate::cluster::ChildKind;
+use crate::cluster::{Child, ChildKind, Entry};
 use crate::config::Config;
-use crate::manifests::{Blueprint, InvalidSpec};
+use crate::manifests::{Blueprint, History, InvalidSpec};
 use crate::writes::{Batch, Lane, Receipt, Write};
 use children::Children;
 use conditions::Facts;
@@ -58,15 +58,18 @@ pub(crate) struct Outcome {
 
 impl Fleet {
     /// Picks up from what the Model's status says, so that a new leader repeats nothing.
-    pub(crate) fn new(model: &Model, config: &Config) -> Self {
+    pub(crate) fn new(model: &Model, entry: &Entry, config: &Config) -> Self {
         let status = model.status.clone().unwrap_or_default();
-        let defaults = config.pod_defaults(&model.spec);
+        let uid = model.uid().unwrap_or_default();
+        let deployment = entry.children[ChildKind::Deployment as usize].as_ref();
+        let deployment = deployment.filter(|child| child.is_owned_by(&uid));
+        let history = history(status.pinned.as_ref(), deployment, entry);
         Self {
             key: model.key(),
-            uid: model.uid().unwrap_or_default(),
+            uid,
             url: config.url(&model.key()),
             generation: model.metadata.generation,
-            blueprint: Blueprint::new(model, status.pinned.as_ref(), defaults),
+            blueprint: Blueprint::new(model, &history, config.pod_defaults(&model.spec)),
             counters: CounterTotals::default(),
             sizer: Sizer::new(&status),
             victims: Victims::default(),
@@ -95,13 +98,16 @@ impl Fleet {
     }
 
     pub(crate) fn propose(&mut self, view: &View, config: &Config) -> Proposal {
-        if self.generation != view.model.metadata.generation {
-            let (pinned, defaults) = (&self.status().pinned, config.pod_defaults(&view.model.spec));
-            self.blueprint = Blueprint::new(view.model, pinned.as_ref(), defaults);
+        self.children.observe(view, &self.uid);
+        let deployment = self.children.live(ChildKind::Deployment);
+        let kept = self.blueprint.as_ref().is_ok_and(|plan| plan.keeps_deployment);
+        if self.generation != view.model.metadata.generation || kept && deployment.is_none() {
+            let history = history(self.status().pinned.as_ref(), deployment, view.entry);
+            let defaults = config.pod_defaults(&view.model.spec);
+            self.blueprint = Blueprint::new(view.model, &history, defaults);
             self.generation = view.model.metadata.generation;
         }
-        self.children.observe(view, &self.uid);
-        let live = self.children.live(ChildKind::Deployment).map(|live| live.replicas);
+        let live = deployment.map(|live| live.replicas);
         let template = self.blueprint.as_ref().ok().map(|plan| plan.template_digest.as_str());
         let shrinking = self.victims.are_pending();
         self.sizer.propose(view, Deployed { replicas: live, shrinking, template })
@@ -171,5 +177,23 @@ impl Fleet {
                 _ => {}
             }
         }
+    }
+}
+
+fn history<'a>(
+    pinned: Option<&'a Pinned>,
+    deployment: Option<&'a Child>,
+    entry: &'a Entry,
+) -> History<'a> {
+    let live = deployment.and_then(|child| child.template.as_deref());
+    let pods = || entry.pods.values();
+    let serving = live.filter(|live| {
+        pods().any(|pod| pod.is_ready() && pod.template.as_ref() == Some(&live.digest))
+    });
+    let templates = pods().filter_map(|pod| pod.template.as_deref());
+    History {
+        pinned,
+        serving,
+        templates: templates.chain(live.map(|live| &*live.digest)).collect(),
     }
 }

@@ -2,9 +2,11 @@
 
 mod engines;
 mod merge;
+mod pinning;
 mod pod;
 #[cfg(test)]
 mod tests;
+mod version;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Resource, ResourceExt};
@@ -16,6 +18,9 @@ use weir_crds::{
 
 use crate::cluster::ChildKind;
 pub(crate) use engines::default_engine_image;
+use pinning::Pin;
+pub(crate) use pinning::{History, LiveTemplate};
+pub(crate) use version::Version;
 
 /// On a child, the digest of its manifest; on a pod, that of its template.
 pub(crate) const DIGEST_ANNOTATION: &str = "weir.dev/digest";
@@ -38,6 +43,8 @@ pub(crate) enum InvalidSpec {
 pub(crate) struct Blueprint {
     pub(crate) pinned: Pinned,
     pub(crate) template_digest: String,
+    /// The template is a later release's, so the Deployment may be scaled but not applied.
+    pub(crate) keeps_deployment: bool,
     digests: [String; ChildKind::ALL.len()],
 }
 
@@ -45,16 +52,18 @@ impl Blueprint {
     /// Keeps the defaults pinned earlier, unless the spec replaces the pods anyway.
     pub(crate) fn new(
         model: &Model,
-        earlier: Option<&Pinned>,
+        history: &History,
         defaults: PodDefaults,
     ) -> Result<Self, InvalidSpec> {
-        let spec_digest = digest(&pod::template(model, &PodDefaults::default())?);
-        let earlier = earlier.filter(|pinned| pinned.spec_digest == spec_digest);
-        let pinned = earlier.cloned().unwrap_or(Pinned { spec_digest, defaults });
+        let (pinned, kept) = match history.pin(model, defaults)? {
+            Pin::Render(pinned) => (pinned, None),
+            Pin::Keep(pinned, live) => (pinned, Some(live.digest.clone())),
+        };
         let template = pod::template(model, &pinned.defaults)?;
         Ok(Self {
             pinned,
-            template_digest: digest(&template),
+            keeps_deployment: kept.is_some(),
+            template_digest: kept.unwrap_or_else(|| digest(&template)),
             digests: ChildKind::ALL.map(|kind| digest(&spec(kind, model, &template))),
         })
     }

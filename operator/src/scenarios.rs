@@ -5,6 +5,8 @@
 mod budgets;
 mod children;
 mod faults;
+mod released;
 mod reporting;
 mod scaling;
+mod template_versions;
 mod world;

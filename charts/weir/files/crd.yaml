@@ -623,6 +623,11 @@ spec:
                   specDigest:
                     description: A digest of the parts of the spec that shape a pod.
                     type: string
+                  templateVersion:
+                    description: The version of Weir's own part of the pod template; 1 if absent.
+                    format: int32
+                    nullable: true
+                    type: integer
                 required:
                 - engineImage
                 - imagePullPolicy

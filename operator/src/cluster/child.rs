@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
-use crate::manifests::DIGEST_ANNOTATION;
+use crate::manifests::{DIGEST_ANNOTATION, LiveTemplate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ChildKind {
@@ -42,6 +42,7 @@ pub(crate) struct Child {
     /// Of its spec, without the count: changes when anyone edits it.
     pub(crate) fingerprint: u64,
     pub(crate) replicas: u32,
+    pub(crate) template: Option<Box<LiveTemplate>>,
     /// Why the API server refuses a Deployment's pods: a quota, or an admission rule.
     pub(crate) pods_refused: Option<String>,
 }
@@ -60,6 +61,7 @@ impl Child {
             digest: object.annotations().get(DIGEST_ANNOTATION).cloned(),
             fingerprint: fingerprint.finish(),
             replicas: replicas.and_then(|count| count.as_u64()).unwrap_or_default() as u32,
+            template: LiveTemplate::read(&spec["template"]).map(Box::new),
             pods_refused: replica_failure(&object.data),
         }
     }

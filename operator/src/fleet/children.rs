@@ -64,7 +64,8 @@ impl Children {
         let mut writes = Vec::new();
         for (kind, slot) in ChildKind::ALL.into_iter().zip(&mut self.0) {
             let digest = blueprint.digest(kind);
-            if slot.matches(digest) {
+            let is_kept = kind == ChildKind::Deployment && blueprint.keeps_deployment;
+            if is_kept || slot.matches(digest) {
                 slot.refusal = None;
             } else if !slot.is_refused(digest, view.now) {
                 let manifest = blueprint.manifest(kind, view.model, count);

@@ -15,7 +15,7 @@ use crate::clock::Moment;
 use crate::cluster::{ChildKind, Pod};
 use crate::manifests::selector;
 use crate::text::{MESSAGE_BYTES, clipped, counted};
-use crate::writes::{Notice, Write, WriteResult};
+use crate::writes::{Failure, Notice, Write, WriteResult};
 
 /// For numbers that move all the time. A change of state is written at once.
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,6 +36,8 @@ pub(super) struct Reporter {
     gauges_at: Option<Duration>,
     learned_at: Option<Duration>,
     blind_since: Option<Duration>,
+    /// The CRD is older than `pinned.templateVersion`, and refuses a status that has it.
+    omits_version: bool,
 }
 
 impl Reporter {
@@ -49,6 +51,7 @@ impl Reporter {
             gauges_at: None,
             learned_at: None,
             blind_since: None,
+            omits_version: false,
         }
     }
 
@@ -91,6 +94,9 @@ impl Reporter {
 
     pub(super) fn record(&mut self, writes: Vec<Write>, results: &[WriteResult], now: Moment) {
         self.writing = false;
+        if let Some(Err(Failure::Rejected(why))) = results.first() {
+            self.omits_version |= why.contains("pinned.templateVersion");
+        }
         let written = results.iter().take_while(|result| result.is_ok()).count();
         for (index, write) in writes.into_iter().enumerate().skip(written) {
             self.retry_at = now.uptime + RETRY;
@@ -107,7 +113,12 @@ impl Reporter {
         if self.writing || now.uptime < self.retry_at {
             return Vec::new();
         }
-        let status = std::mem::take(&mut self.dirty).then(|| Box::new(self.status.clone()));
+        let mut status = std::mem::take(&mut self.dirty).then(|| Box::new(self.status.clone()));
+        if self.omits_version
+            && let Some(pinned) = status.as_mut().and_then(|s| s.pinned.as_mut())
+        {
+            pinned.defaults.template_version = None;
+        }
         let events = self.notices.drain(..).map(Write::Event);
         let writes: Vec<_> = status.map(Write::Status).into_iter().chain(events).collect();
         self.writing = !writes.is_empty();

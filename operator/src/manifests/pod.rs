@@ -1,7 +1,6 @@
 //! The pod template of a replica.
 //!
-//! Any change to what this renders restarts every engine when Weir is upgraded. A test holds
-//! it to the committed snapshots.
+//! Any change to what this renders needs a new [`Version`].
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::ResourceExt;
@@ -14,7 +13,7 @@ use weir_crds::{
 
 use super::engines::{Launch, SOURCE_MOUNT};
 use super::merge::merge;
-use super::{GPU_RESOURCE, InvalidSpec, labels};
+use super::{GPU_RESOURCE, InvalidSpec, Version, digest, labels};
 
 /// How long an engine may take to download and load its model.
 pub(super) const STARTUP_SECONDS: u32 = 3600;
@@ -23,8 +22,21 @@ const UNROUTE_SECONDS: u64 = 5;
 const USER: u32 = 65532;
 const CACHE_MOUNT: &str = "/cache";
 const DASHBOARDS_MOUNT: &str = "/etc/weir/dashboards";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+
+/// Changes when the spec changes the pods. It is of the first version, with no installation's
+/// defaults, so that no release changes it.
+pub(super) fn spec_digest(model: &Model) -> Result<String, InvalidSpec> {
+    Ok(digest(&render(model, &PodDefaults::default())?))
+}
 
 pub(super) fn template(model: &Model, defaults: &PodDefaults) -> Result<Value, InvalidSpec> {
+    let template = render(model, defaults)?;
+    check(&model.spec, &template)?;
+    Ok(template)
+}
+
+fn render(model: &Model, defaults: &PodDefaults) -> Result<Value, InvalidSpec> {
     let spec = &model.spec;
     let source = spec.source.parse()?;
     let (mut volumes, engine_mounts) = engine_volumes(spec, &source);
@@ -55,6 +67,11 @@ pub(super) fn template(model: &Model, defaults: &PodDefaults) -> Result<Value, I
         template["spec"]["tolerations"] =
             json!([{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]);
     }
+    if Version::of(defaults) >= Some(Version::EvictableVolumes) {
+        let scratch = volumes.iter().filter(|volume| volume.get("emptyDir").is_some());
+        let names: Vec<_> = scratch.filter_map(|volume| volume["name"].as_str()).collect();
+        template["metadata"]["annotations"][SAFE_TO_EVICT] = names.join(",").into();
+    }
     let overlays = [
         &json!({"spec": {"containers": [{"name": ENGINE_CONTAINER, "env": spec.engine.env}]}}),
         spec.pod_template.as_ref().unwrap_or(&identity),
@@ -63,7 +80,6 @@ pub(super) fn template(model: &Model, defaults: &PodDefaults) -> Result<Value, I
     for overlay in overlays {
         merge(&mut template, overlay);
     }
-    check(spec, &template)?;
     Ok(template)
 }
 

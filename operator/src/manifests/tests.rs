@@ -13,7 +13,7 @@ fn model(mut spec: Value) -> Model {
 
 fn blueprint(model: &Model) -> Result<Blueprint, InvalidSpec> {
     let config = Args::parse_from(["weir-operator", "--image-tag=1"]).config;
-    Blueprint::new(model, None, config.pod_defaults(&model.spec))
+    Blueprint::new(model, &History::default(), config.pod_defaults(&model.spec))
 }
 
 fn deployment(spec: Value) -> Value {
@@ -35,7 +35,7 @@ fn refusal(spec: Value) -> String {
     blueprint(&model(spec)).unwrap_err().to_string()
 }
 
-/// A difference in a pod's template means that the next upgrade restarts users' engines.
+/// The latest version of the template. Once it is released, a difference here needs a new one.
 #[test]
 fn the_children_of_every_example_are_as_committed() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -229,6 +229,18 @@ fn dashboards_are_mounted_as_folders_that_may_be_missing() {
     });
     assert_eq!(pod["initContainers"][0]["volumeMounts"], json!([mount]));
     assert_eq!(pod["volumes"][2]["configMap"], json!({"name": "latency", "optional": true}));
+}
+
+#[test]
+fn the_cluster_autoscaler_may_evict_our_scratch_volumes_unless_the_user_says_otherwise() {
+    let key = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+    let evictable =
+        |spec| deployment(spec)["template"]["metadata"]["annotations"].get(key).cloned();
+    assert_eq!(evictable(json!({"engine": {"type": "VLLM"}})).unwrap(), "cache,tmp,shm");
+    let theirs = json!({"spec": {"volumes": [{"name": "results", "emptyDir": {}}]}});
+    let spec = json!({"cache": {"claimName": "disk"}, "podTemplate": theirs});
+    assert_eq!(evictable(spec).unwrap(), "tmp");
+    assert_eq!(evictable(json!({"podTemplate": {"metadata": {"annotations": {key: null}}}})), None);
 }
 
 #[test]

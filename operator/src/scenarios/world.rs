@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::Parser;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use weir_crds::{ConditionType, Model, ModelKey, ModelStatus, PAUSED_REPLICAS_ANNOTATION};
+use weir_crds::{
+    ConditionType, MODEL_ANNOTATION, Model, ModelKey, ModelStatus, PAUSED_REPLICAS_ANNOTATION,
+};
 use weir_metrics::{Fault, FaultReason, GatewayLoad, HeldLoad, Load, Reading};
 
 use crate::Args;
@@ -93,6 +95,28 @@ impl World {
         *model.metadata.generation.as_mut().unwrap() += 1;
     }
 
+    /// Adds a Model or one of its children as an API server had it. A Deployment's pods are Ready.
+    pub(super) fn restore(&mut self, object: Value) {
+        let metadata = &object["metadata"];
+        let name = metadata["annotations"][MODEL_ANNOTATION].as_str().or(metadata["name"].as_str());
+        let name = name.unwrap().to_owned();
+        match ChildKind::ALL.into_iter().find(|kind| object["kind"] == kind.resource().kind) {
+            None => self.entry(&name).model = Some(serde_json::from_value(object).unwrap()),
+            Some(kind) => {
+                self.store(&name, kind, object);
+                if kind == ChildKind::Deployment {
+                    let fate = self.fate.replace(Phase::Ready { since: self.now().wall });
+                    self.follow_deployment(&name);
+                    self.fate = fate;
+                }
+            }
+        }
+    }
+
+    pub(super) fn stored_status(&mut self, name: &str) -> &mut Option<ModelStatus> {
+        &mut self.entry(name).model.as_mut().unwrap().status
+    }
+
     pub(super) fn pause(&mut self, name: &str, replicas: Option<&str>) {
         let annotation = |text: &str| [(PAUSED_REPLICAS_ANNOTATION.into(), text.into())].into();
         self.entry(name).model.as_mut().unwrap().metadata.annotations = replicas.map(annotation);
@@ -157,8 +181,12 @@ impl World {
         self.deployments[name]["spec"]["replicas"].as_u64().unwrap()
     }
 
+    pub(super) fn template(&self, name: &str) -> &Value {
+        &self.deployments[name]["spec"]["template"]
+    }
+
     pub(super) fn engine_image(&self, name: &str) -> &str {
-        let pod = &self.deployments[name]["spec"]["template"]["spec"];
+        let pod = &self.template(name)["spec"];
         pod["containers"][0]["image"].as_str().unwrap()
     }
 

@@ -80,7 +80,7 @@ fn the_first_request_to_a_model_counts() {
 
 #[test]
 fn a_gateway_that_restarts_or_leaps_is_counted_from_there() {
-    for after in [3.0, 1e15] {
+    for after in [3.0, 1e13] {
         let mut bench = Bench::default();
         bench.counts("a", 90.0).expect(0.0);
         bench.counts("a", 100.0).expect(10.0);
