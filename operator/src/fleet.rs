@@ -5,6 +5,7 @@ mod children;
 mod conditions;
 mod corruption;
 mod gateways;
+mod learning;
 mod report;
 mod size;
 mod victims;
@@ -89,7 +90,7 @@ impl Fleet {
     }
 
     pub(crate) fn planned_cold_start(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.sizer.learned().cold_start_seconds?).ok()
+        Duration::try_from_secs_f64(self.sizer.learning.scaler.learned().cold_start_seconds?).ok()
     }
 
     /// What the gateways hold for this Model and have counted. Call it once in every round.
@@ -109,8 +110,9 @@ impl Fleet {
         }
         let live = deployment.map(|live| live.replicas);
         let template = self.blueprint.as_ref().ok().map(|plan| plan.template_digest.as_str());
+        let live_template = deployment.and_then(|live| Some(&*live.template.as_ref()?.digest));
         let shrinking = self.victims.are_pending();
-        self.sizer.propose(view, Deployed { replicas: live, shrinking, template })
+        self.sizer.propose(view, Deployed { replicas: live, shrinking, template, live_template })
     }
 
     pub(crate) fn act(&mut self, view: &View, proposal: &Proposal) -> Outcome {

@@ -5,6 +5,7 @@
 mod budgets;
 mod children;
 mod faults;
+mod learning;
 mod released;
 mod reporting;
 mod scaling;

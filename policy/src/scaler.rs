@@ -64,6 +64,12 @@ impl Scaler {
         self.cold_starts.record(took.as_secs_f64());
     }
 
+    /// Drops the prices and the cold start, for a fleet whose replicas are now of another kind.
+    pub fn forget_replica_type(&mut self) {
+        self.meter = Meter::default();
+        self.cold_starts = ColdStarts::default();
+    }
+
     pub fn decide(&mut self, settings: &Settings, seen: &Observation) -> Decision {
         let seen = &seen.believable();
         let (now, desired) = (seen.now.as_secs_f64(), seen.desired);

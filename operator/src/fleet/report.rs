@@ -4,10 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use serde_json::json;
 use weir_crds::{ConditionType, ModelStatus, Scale};
 use weir_metrics::Reading;
-use weir_policy::Learned;
 
 use super::conditions::{Facts, Verdict};
 use super::size::Sizer;
@@ -85,8 +83,7 @@ impl Reporter {
             (self.dirty, self.gauges_at) = (true, Some(now.uptime));
         }
         if self.dirty || due(self.learned_at, LEARNED_INTERVAL) {
-            let learned = Some(sizer.learned()).filter(|learned| *learned != Learned::default());
-            self.dirty |= set(&mut self.status.learned, learned.map(without_nulls));
+            self.dirty |= set(&mut self.status.learned, sizer.learning.stored());
             self.learned_at = Some(now.uptime);
         }
         self.take_writes(now)
@@ -231,7 +228,7 @@ fn set_state(status: &mut ModelStatus, facts: &Facts, sizer: &Sizer) -> bool {
         | set(&mut status.ready_replicas, view.count(Pod::is_ready) as i32)
         | set(&mut status.updated_replicas, view.count(|pod| facts.is_updated(pod)) as i32)
         | set(&mut status.desired_replicas, facts.proposal.replicas as i32)
-        | set(&mut status.cold_start_seconds, sizer.last_cold_start)
+        | set(&mut status.cold_start_seconds, sizer.learning.last_cold_start)
         | set(&mut status.url, url)
         | set(&mut status.selector, Some(selector(&key.name)))
         | set(&mut status.served_names, served_names)
@@ -256,14 +253,6 @@ fn set_gauges(status: &mut ModelStatus, facts: &Facts) -> bool {
         | set(&mut status.tokens_in_batch, whole(view.total(|reading| reading.tokens_in_batch)))
         | set(&mut status.token_capacity, whole(capacity))
         | load_seconds.is_some_and(|seconds| set(&mut status.model_load_seconds, Some(seconds)))
-}
-
-fn without_nulls(learned: Learned) -> serde_json::Value {
-    let mut value = json!(learned);
-    if let Some(fields) = value.as_object_mut() {
-        fields.retain(|_, field| !field.is_null());
-    }
-    value
 }
 
 fn set<T: PartialEq>(field: &mut T, value: T) -> bool {

@@ -1,17 +1,15 @@
 //! The one writer of a fleet's size: the law, `spec.replicas`, or a pause.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use serde::Deserialize;
 use weir_crds::{Autoscaling, DurationText, Model, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Scale};
-use weir_policy::{Decision, Learned, Observation, Scaler, Settings, Target};
+use weir_policy::{Decision, Observation, Settings, Target};
 
 use super::View;
-use crate::clock::{Moment, between};
-use crate::cluster::Phase;
+use super::learning::Learning;
+use crate::clock::Moment;
 use crate::text::counted;
 
 /// The CRD's limit on every count.
@@ -85,43 +83,35 @@ pub(super) struct Deployed<'a> {
     pub(super) shrinking: bool,
     /// The digest of the current spec's pods.
     pub(super) template: Option<&'a str>,
+    /// That of the pods which it makes now. They differ until the spec has been applied.
+    pub(super) live_template: Option<&'a str>,
 }
 
 pub(super) struct Sizer {
-    scaler: Scaler,
+    pub(super) learning: Learning,
     /// The size last decided. A new leader reads it from the live Deployment.
     size: Option<u32>,
     /// What the law last asked for, and why, whether or not it was granted.
     last_asked: (u32, String),
     /// Where to start without a Deployment, if the Model has run before.
     recorded: Option<u32>,
-    /// Pods whose cold start has been taken or passed over; `None` before the first look.
-    timed: Option<HashSet<String>>,
-    pub(super) last_cold_start: Option<f64>,
 }
 
 impl Sizer {
     const REGAINED: &str = "Demand still calls for the replicas that it was denied.";
 
     pub(super) fn new(status: &ModelStatus) -> Self {
-        let learned = status.learned.as_ref().and_then(|value| Learned::deserialize(value).ok());
         Self {
-            scaler: Scaler::new(learned.unwrap_or_default()),
+            learning: Learning::new(status),
             size: None,
             last_asked: (0, String::new()),
             recorded: status.observed_generation.map(|_| count(status.desired_replicas)),
-            timed: None,
-            last_cold_start: status.cold_start_seconds,
         }
-    }
-
-    pub(super) fn learned(&self) -> Learned {
-        self.scaler.learned()
     }
 
     pub(super) fn propose(&mut self, view: &View, deployed: Deployed) -> Proposal {
         self.size = self.size.or(deployed.replicas);
-        self.time_cold_starts(view);
+        self.learning.observe(view, deployed.live_template);
         let current = self.size.unwrap_or(0);
         let mut proposal = match &view.model.spec.autoscaling {
             None => Proposal::fixed(current, count(view.model.spec.replicas)),
@@ -167,7 +157,7 @@ impl Sizer {
             held: view.held,
             gateway_unknown: view.gateways.fault.is_some(),
         };
-        let decision = self.scaler.decide(&settings, &seen);
+        let decision = self.learning.scaler.decide(&settings, &seen);
         let (replicas, why) = self.keep_asking(&decision, desired, settings.max_replicas);
         let Decision { limit, target_tokens_in_queue, longest_wait, .. } = decision;
         let no_gateway = "Only the gateway can wake a Model, and none is installed, so this one \
@@ -196,29 +186,6 @@ impl Sizer {
             (decision.replicas, decision.reason.clone().unwrap_or(Self::REGAINED.to_owned()))
         };
         self.last_asked.clone()
-    }
-
-    fn time_cold_starts(&mut self, view: &View) {
-        // A pod that was Ready before we first looked may have lost and regained readiness.
-        let trusted = self.timed.is_some() || self.learned().cold_start_seconds.is_none();
-        let timed = self.timed.get_or_insert_default();
-        for pod in view.pods() {
-            if let Phase::Ready { since } = pod.phase
-                && !timed.contains(&pod.uid)
-            {
-                timed.insert(pod.uid.clone());
-                if trusted && !pod.restarted {
-                    // Kubernetes keeps both times in whole seconds.
-                    let took = between(pod.created, since).max(Duration::from_secs(1));
-                    self.scaler.record_cold_start(took);
-                    self.last_cold_start = Some(took.as_secs_f64());
-                }
-            }
-        }
-        if timed.len() > 2 * view.members.len() {
-            let present: HashSet<_> = view.pods().map(|pod| &pod.uid).collect();
-            timed.retain(|uid| present.contains(uid));
-        }
     }
 }
 

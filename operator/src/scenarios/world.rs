@@ -39,6 +39,8 @@ pub(super) struct World {
     pub(super) refuse: fn(&str, &Write) -> Option<Failure>,
     /// What becomes of new pods, if they do not start.
     pub(super) fate: Option<Phase>,
+    /// How long they take if they do.
+    pub(super) cold_start: u64,
     /// By pod name; idle by default. `None` is a sidecar that does not answer.
     pub(super) sidecars: BTreeMap<String, Option<Load>>,
     pub(super) gateway: Option<GatewayLoad>,
@@ -59,6 +61,7 @@ impl World {
             writes: Vec::new(),
             refuse: |_, _| None,
             fate: None,
+            cold_start: COLD_START,
             sidecars: BTreeMap::new(),
             gateway: Some(GatewayLoad::default()),
         };
@@ -294,10 +297,11 @@ impl World {
                 pod.starts_with(&format!("{name}-")) && *at <= now.uptime.as_secs()
             })
             .collect();
+        let cold_start = self.cold_start;
         let pods = &mut self.entry(name).pods;
         pods.retain(|pod, _| drained.iter().all(|(gone, _)| gone != pod));
         for pod in pods.values_mut().filter(|pod| pod.phase == Phase::Starting) {
-            if now.age_of(pod.created).as_secs() >= COLD_START {
+            if now.age_of(pod.created).as_secs() >= cold_start {
                 pod.phase = Phase::Ready { since: now.wall };
             }
         }
