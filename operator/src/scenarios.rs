@@ -5,6 +5,9 @@
 mod budgets;
 mod children;
 mod faults;
+mod learning;
+mod released;
 mod reporting;
 mod scaling;
+mod template_versions;
 mod world;

@@ -4,10 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use serde_json::json;
 use weir_crds::{ConditionType, ModelStatus, Scale};
 use weir_metrics::Reading;
-use weir_policy::Learned;
 
 use super::conditions::{Facts, Verdict};
 use super::size::Sizer;
@@ -15,7 +13,7 @@ use crate::clock::Moment;
 use crate::cluster::{ChildKind, Pod};
 use crate::manifests::selector;
 use crate::text::{MESSAGE_BYTES, clipped, counted};
-use crate::writes::{Notice, Write, WriteResult};
+use crate::writes::{Failure, Notice, Write, WriteResult};
 
 /// For numbers that move all the time. A change of state is written at once.
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,6 +34,8 @@ pub(super) struct Reporter {
     gauges_at: Option<Duration>,
     learned_at: Option<Duration>,
     blind_since: Option<Duration>,
+    /// The CRD is older than `pinned.templateVersion`, and refuses a status that has it.
+    omits_version: bool,
 }
 
 impl Reporter {
@@ -49,6 +49,7 @@ impl Reporter {
             gauges_at: None,
             learned_at: None,
             blind_since: None,
+            omits_version: false,
         }
     }
 
@@ -82,8 +83,7 @@ impl Reporter {
             (self.dirty, self.gauges_at) = (true, Some(now.uptime));
         }
         if self.dirty || due(self.learned_at, LEARNED_INTERVAL) {
-            let learned = Some(sizer.learned()).filter(|learned| *learned != Learned::default());
-            self.dirty |= set(&mut self.status.learned, learned.map(without_nulls));
+            self.dirty |= set(&mut self.status.learned, sizer.learning.stored());
             self.learned_at = Some(now.uptime);
         }
         self.take_writes(now)
@@ -91,6 +91,9 @@ impl Reporter {
 
     pub(super) fn record(&mut self, writes: Vec<Write>, results: &[WriteResult], now: Moment) {
         self.writing = false;
+        if let Some(Err(Failure::Rejected(why))) = results.first() {
+            self.omits_version |= why.contains("pinned.templateVersion");
+        }
         let written = results.iter().take_while(|result| result.is_ok()).count();
         for (index, write) in writes.into_iter().enumerate().skip(written) {
             self.retry_at = now.uptime + RETRY;
@@ -107,7 +110,12 @@ impl Reporter {
         if self.writing || now.uptime < self.retry_at {
             return Vec::new();
         }
-        let status = std::mem::take(&mut self.dirty).then(|| Box::new(self.status.clone()));
+        let mut status = std::mem::take(&mut self.dirty).then(|| Box::new(self.status.clone()));
+        if self.omits_version
+            && let Some(pinned) = status.as_mut().and_then(|s| s.pinned.as_mut())
+        {
+            pinned.defaults.template_version = None;
+        }
         let events = self.notices.drain(..).map(Write::Event);
         let writes: Vec<_> = status.map(Write::Status).into_iter().chain(events).collect();
         self.writing = !writes.is_empty();
@@ -220,7 +228,7 @@ fn set_state(status: &mut ModelStatus, facts: &Facts, sizer: &Sizer) -> bool {
         | set(&mut status.ready_replicas, view.count(Pod::is_ready) as i32)
         | set(&mut status.updated_replicas, view.count(|pod| facts.is_updated(pod)) as i32)
         | set(&mut status.desired_replicas, facts.proposal.replicas as i32)
-        | set(&mut status.cold_start_seconds, sizer.last_cold_start)
+        | set(&mut status.cold_start_seconds, sizer.learning.last_cold_start)
         | set(&mut status.url, url)
         | set(&mut status.selector, Some(selector(&key.name)))
         | set(&mut status.served_names, served_names)
@@ -245,14 +253,6 @@ fn set_gauges(status: &mut ModelStatus, facts: &Facts) -> bool {
         | set(&mut status.tokens_in_batch, whole(view.total(|reading| reading.tokens_in_batch)))
         | set(&mut status.token_capacity, whole(capacity))
         | load_seconds.is_some_and(|seconds| set(&mut status.model_load_seconds, Some(seconds)))
-}
-
-fn without_nulls(learned: Learned) -> serde_json::Value {
-    let mut value = json!(learned);
-    if let Some(fields) = value.as_object_mut() {
-        fields.retain(|_, field| !field.is_null());
-    }
-    value
 }
 
 fn set<T: PartialEq>(field: &mut T, value: T) -> bool {

@@ -7,7 +7,9 @@ use std::time::Duration;
 use clap::Parser;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use weir_crds::{ConditionType, Model, ModelKey, ModelStatus, PAUSED_REPLICAS_ANNOTATION};
+use weir_crds::{
+    ConditionType, MODEL_ANNOTATION, Model, ModelKey, ModelStatus, PAUSED_REPLICAS_ANNOTATION,
+};
 use weir_metrics::{Fault, FaultReason, GatewayLoad, HeldLoad, Load, Reading};
 
 use crate::Args;
@@ -37,6 +39,8 @@ pub(super) struct World {
     pub(super) refuse: fn(&str, &Write) -> Option<Failure>,
     /// What becomes of new pods, if they do not start.
     pub(super) fate: Option<Phase>,
+    /// How long they take if they do.
+    pub(super) cold_start: u64,
     /// By pod name; idle by default. `None` is a sidecar that does not answer.
     pub(super) sidecars: BTreeMap<String, Option<Load>>,
     pub(super) gateway: Option<GatewayLoad>,
@@ -57,6 +61,7 @@ impl World {
             writes: Vec::new(),
             refuse: |_, _| None,
             fate: None,
+            cold_start: COLD_START,
             sidecars: BTreeMap::new(),
             gateway: Some(GatewayLoad::default()),
         };
@@ -91,6 +96,28 @@ impl World {
         let model = self.entry(name).model.get_or_insert_with(|| Box::new(new.clone()));
         model.spec = new.spec;
         *model.metadata.generation.as_mut().unwrap() += 1;
+    }
+
+    /// Adds a Model or one of its children as an API server had it. A Deployment's pods are Ready.
+    pub(super) fn restore(&mut self, object: Value) {
+        let metadata = &object["metadata"];
+        let name = metadata["annotations"][MODEL_ANNOTATION].as_str().or(metadata["name"].as_str());
+        let name = name.unwrap().to_owned();
+        match ChildKind::ALL.into_iter().find(|kind| object["kind"] == kind.resource().kind) {
+            None => self.entry(&name).model = Some(serde_json::from_value(object).unwrap()),
+            Some(kind) => {
+                self.store(&name, kind, object);
+                if kind == ChildKind::Deployment {
+                    let fate = self.fate.replace(Phase::Ready { since: self.now().wall });
+                    self.follow_deployment(&name);
+                    self.fate = fate;
+                }
+            }
+        }
+    }
+
+    pub(super) fn stored_status(&mut self, name: &str) -> &mut Option<ModelStatus> {
+        &mut self.entry(name).model.as_mut().unwrap().status
     }
 
     pub(super) fn pause(&mut self, name: &str, replicas: Option<&str>) {
@@ -157,8 +184,12 @@ impl World {
         self.deployments[name]["spec"]["replicas"].as_u64().unwrap()
     }
 
+    pub(super) fn template(&self, name: &str) -> &Value {
+        &self.deployments[name]["spec"]["template"]
+    }
+
     pub(super) fn engine_image(&self, name: &str) -> &str {
-        let pod = &self.deployments[name]["spec"]["template"]["spec"];
+        let pod = &self.template(name)["spec"];
         pod["containers"][0]["image"].as_str().unwrap()
     }
 
@@ -266,10 +297,11 @@ impl World {
                 pod.starts_with(&format!("{name}-")) && *at <= now.uptime.as_secs()
             })
             .collect();
+        let cold_start = self.cold_start;
         let pods = &mut self.entry(name).pods;
         pods.retain(|pod, _| drained.iter().all(|(gone, _)| gone != pod));
         for pod in pods.values_mut().filter(|pod| pod.phase == Phase::Starting) {
-            if now.age_of(pod.created).as_secs() >= COLD_START {
+            if now.age_of(pod.created).as_secs() >= cold_start {
                 pod.phase = Phase::Ready { since: now.wall };
             }
         }
