@@ -39,12 +39,22 @@ pack_cuda() {
     ]}' "$binaries/weir-engine" "$WEIR_CACHE"/{nvrtc,cublas}/lib/*
 }
 
+# The operator starts vLLM and SGLang by these commands, so the fake answers to them too.
+pack_fake_engine() {
+  local bin=$work/weir-fake-engine/usr/local/bin
+  (umask 022 && mkdir -p "$bin")
+  ln -s weir-fake-engine "$bin/vllm"
+  ln -s weir-fake-engine "$bin/python3"
+  pack weir-fake-engine '{"Entrypoint": ["weir-fake-engine"]}' "$binaries/weir-fake-engine"
+}
+
 "$ROOT/scripts/install.sh" clients
 mkdir -p "$out"
 for image; do
   case $image in
   weir) pack weir '{}' "$binaries"/weir{,-operator,-gateway,-sidecar} ;;
-  weir-engine | weir-fake-engine) pack "$image" "{\"Entrypoint\": [\"$image\"]}" "$binaries/$image" ;;
+  weir-engine) pack "$image" '{"Entrypoint": ["weir-engine"]}' "$binaries/$image" ;;
+  weir-fake-engine) pack_fake_engine ;;
   weir-engine-cuda) pack_cuda ;;
   *) usage ;;
   esac

@@ -150,9 +150,12 @@ class Namespace:
         model.apply({"source": CHAT_MODEL} | spec)
         return model
 
-    def fake_model(self, name: str, *flags: str, **spec: Any) -> Model:
-        """A Model that runs the paced fake engine with these flags, at next to no CPU."""
-        engine = {"image": release.image("weir-fake-engine"), "args": flags}
+    def fake_model(self, name: str, *flags: str, kind: str = "Weir", **spec: Any) -> Model:
+        """A Model that runs the paced fake engine with these flags, at next to no CPU.
+
+        `kind` is the `engine.type` that it passes for: Weir, VLLM or SGLang.
+        """
+        engine = {"type": kind, "image": release.image("weir-fake-engine"), "args": flags}
         resources = {"requests": {"cpu": "25m", "memory": "16Mi"}}
         return self.model(name, **{"engine": engine, "resources": resources} | spec)
 

@@ -16,7 +16,9 @@ use weir_metrics::Registry;
 use weir_service::ApiError;
 
 use crate::Profile;
-use crate::engine::{Engine, Faults, Generation, Output, Work};
+use crate::engine::{Engine, Generation};
+use crate::profile::Dialect;
+use crate::replica::{Faults, Output, Work};
 
 const BYTES_PER_TOKEN: usize = 4;
 const TOKEN: &str = " tok";
@@ -30,7 +32,15 @@ struct Server {
 /// Starts an engine on the current runtime. `names` must not be empty.
 pub fn router(names: Vec<String>, profile: Profile, load_time: Duration) -> Router {
     let engine = Engine::start(&names[0], profile, load_time);
-    Router::new()
+    let mut router = Router::new();
+    if profile.dialect == Dialect::Sglang {
+        let info = Json(json!({
+            "chunked_prefill_size": profile.max_num_batched_tokens,
+            "internal_states": [{"effective_max_running_requests_per_dp": profile.max_num_seqs}],
+        }));
+        router = router.route("/server_info", get(|| async { info }));
+    }
+    router
         .route("/v1/completions", post(generate))
         .route("/v1/chat/completions", post(generate))
         .route("/v1/models", get(models))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Profile;
+use crate::profile::Dialect;
 
 #[derive(Debug)]
 pub(crate) struct Sequence {
@@ -64,6 +65,16 @@ impl Batcher {
         self.prefill_in_queue + self.decode_in_queue
     }
 
+    /// The tokens that running sequences have put in the cache, of those that they reserved.
+    pub(crate) fn kv_used(&self) -> usize {
+        let used = |sequence: &Sequence| sequence.scheduled_prompt_tokens + sequence.generated;
+        self.running.values().map(used).sum()
+    }
+
+    pub(crate) fn decoding(&self) -> usize {
+        self.running.values().filter(|sequence| sequence.generated > 0).count()
+    }
+
     pub(crate) fn add(&mut self, id: u64, sequence: Sequence) {
         self.prefill_in_queue += sequence.prompt_tokens;
         self.decode_in_queue += sequence.expected_tokens;
@@ -80,12 +91,20 @@ impl Batcher {
         }
     }
 
-    /// Running sequences go first, and then as many waiting ones as fit.
+    /// SGLang decodes only when it has no prompt to compute. The others mix the two in a step.
     pub(crate) fn plan(&mut self, profile: &Profile) -> Step {
+        let prefill = (profile.dialect == Dialect::Sglang).then(|| self.fill(profile, false));
+        prefill.filter(|step| step.tokens() > 0).unwrap_or_else(|| self.fill(profile, true))
+    }
+
+    /// Running sequences go first, and then as many waiting ones as fit.
+    fn fill(&mut self, profile: &Profile, decodes: bool) -> Step {
         let budget = profile.max_num_batched_tokens;
         let mut step = Step::default();
         for (id, sequence) in &mut self.running {
-            schedule(*id, sequence, &mut step, budget);
+            if decodes || sequence.unscheduled() > 0 {
+                schedule(*id, sequence, &mut step, budget);
+            }
         }
         while step.tokens() < budget
             && self.running.len() < profile.max_num_seqs

@@ -1,83 +1,50 @@
-//! The part of the engine's metrics that scaling reads.
+//! The metrics that scaling reads, under each engine's names and with its timing.
+
+mod series;
+mod sglang;
+#[cfg(test)]
+mod tests;
+mod vllm;
+mod weir;
 
 use std::time::Duration;
 
-use prometheus::{Counter, Gauge};
-use weir_metrics::Registry;
-use weir_metrics::catalogue::{Spec, engine as catalogue};
-
 use crate::Profile;
 use crate::batcher::{Batcher, Step};
+use crate::profile::Dialect;
+use crate::replica::Output;
 
-pub(crate) struct Metrics {
-    registry: Registry,
-    kv_capacity: f64,
-    tokens_in_queue: Gauge,
-    prefill_in_queue: Gauge,
-    decode_in_queue: Gauge,
-    running: Gauge,
-    waiting: Gauge,
-    kv_usage: Gauge,
-    prompt_tokens: Counter,
-    steps: Counter,
-    busy_seconds: Counter,
-    context_tokens: Counter,
-    pub(crate) tokens_in_batch: Gauge,
-    pub(crate) generated_tokens: Counter,
-    pub(crate) corrupted: Counter,
-    pub(crate) completed: Counter,
-    pub(crate) aborted: Counter,
-    pub(crate) failed: Counter,
+/// A token that a step gave to a request.
+pub(crate) struct Sampled {
+    pub(crate) output: Output,
+    pub(crate) prompt_tokens: usize,
+    /// With this one.
+    pub(crate) generated: usize,
+    /// Since its last token, or for the first, since it arrived.
+    pub(crate) waited: Duration,
 }
 
-impl Metrics {
-    pub(crate) fn new(model: &str, profile: &Profile, load_time: Duration) -> Self {
-        let registry = Registry::default();
-        let gauge = |spec: &Spec| registry.gauge(spec).with_label_values(&[model, "0"]);
-        let counter = |spec: &Spec| registry.counter(spec).with_label_values(&[model, "0"]);
-        let by_phase = registry.gauge(&catalogue::TOKENS_IN_QUEUE_BY_PHASE);
-        let finished = registry.counter(&catalogue::REQUESTS_FINISHED);
-        gauge(&catalogue::MODEL_LOAD_TIME).set(load_time.as_secs_f64());
-        gauge(&catalogue::TOKEN_CAPACITY).set(profile.kv_cache_tokens as f64);
-        gauge(&catalogue::BATCH_TOKEN_BUDGET).set(profile.max_num_batched_tokens as f64);
-        gauge(&catalogue::MAX_SEQUENCES).set(profile.max_num_seqs as f64);
-        counter(&catalogue::PROMPT_TOKENS_CACHED);
-        Self {
-            kv_capacity: profile.kv_cache_tokens as f64,
-            tokens_in_queue: gauge(&catalogue::TOKENS_IN_QUEUE),
-            prefill_in_queue: by_phase.with_label_values(&[model, "0", "prefill"]),
-            decode_in_queue: by_phase.with_label_values(&[model, "0", "decode"]),
-            running: gauge(&catalogue::REQUESTS_RUNNING),
-            waiting: gauge(&catalogue::REQUESTS_WAITING),
-            kv_usage: gauge(&catalogue::KV_CACHE_USAGE),
-            prompt_tokens: counter(&catalogue::PROMPT_TOKENS),
-            steps: counter(&catalogue::STEPS),
-            busy_seconds: counter(&catalogue::BUSY_SECONDS),
-            context_tokens: counter(&catalogue::CONTEXT_TOKENS),
-            tokens_in_batch: gauge(&catalogue::TOKENS_IN_BATCH),
-            generated_tokens: counter(&catalogue::GENERATION_TOKENS),
-            corrupted: counter(&catalogue::REQUESTS_CORRUPTED),
-            completed: finished.with_label_values(&[model, "0", "length"]),
-            aborted: finished.with_label_values(&[model, "0", "abort"]),
-            failed: finished.with_label_values(&[model, "0", "error"]),
-            registry,
-        }
-    }
+/// A step that has ended. The batcher no longer holds the requests that it finished.
+pub(crate) struct Ended<'a> {
+    pub(crate) step: &'a Step,
+    pub(crate) took: Duration,
+    pub(crate) now: Duration,
+    pub(crate) sampled: &'a [Sampled],
+    pub(crate) batcher: &'a Batcher,
+}
 
-    pub(crate) fn record(&self, step: &Step, took: Duration) {
-        self.steps.inc();
-        self.busy_seconds.inc_by(took.as_secs_f64());
-        self.prompt_tokens.inc_by(step.prefill_tokens as f64);
-        self.context_tokens.inc_by(step.context_tokens as f64);
-    }
+pub(crate) trait Metrics: Send {
+    /// A step with no tokens means that the engine goes idle.
+    fn planned(&mut self, step: &Step, batcher: &Batcher);
+    fn ended(&mut self, ended: &Ended<'_>);
+    fn aborted(&mut self);
+    fn render(&mut self, batcher: &Batcher, now: Duration) -> String;
+}
 
-    pub(crate) fn render(&self, batcher: &Batcher) -> String {
-        self.tokens_in_queue.set(batcher.tokens_in_queue() as f64);
-        self.prefill_in_queue.set(batcher.prefill_in_queue as f64);
-        self.decode_in_queue.set(batcher.decode_in_queue as f64);
-        self.running.set(batcher.running.len() as f64);
-        self.waiting.set(batcher.waiting.len() as f64);
-        self.kv_usage.set(batcher.kv_reserved as f64 / self.kv_capacity);
-        self.registry.render()
+pub(crate) fn new(model: &str, profile: &Profile, load_time: Duration) -> Box<dyn Metrics> {
+    match profile.dialect {
+        Dialect::Weir => Box::new(weir::Weir::new(model, profile, load_time)),
+        Dialect::Vllm => Box::new(vllm::Vllm::new(model, profile)),
+        Dialect::Sglang => Box::new(sglang::Sglang::new(model, profile)),
     }
 }

@@ -4,8 +4,18 @@ use std::time::Duration;
 
 use crate::batcher::Step;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Dialect {
+    Weir,
+    Vllm,
+    Sglang,
+}
+
 #[derive(Clone, Copy, Debug, clap::Parser)]
 pub struct Profile {
+    /// The engine whose metrics it exports, with their timing
+    #[arg(long, value_enum, default_value_t = Dialect::Weir)]
+    pub(crate) dialect: Dialect,
     /// The fixed cost of a step, in milliseconds
     #[arg(long, default_value_t = 6.5)]
     step_ms: f64,
