@@ -15,14 +15,16 @@ mod routing;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use rustc_hash::FxHashMap;
 use weir_metrics::{GatewayCounters, HeldLoad, Reading, RequestTotals};
 
 pub use pace::Setback;
 pub use replica::Endpoint;
+use pace::Pace;
 use replica::{Replica, Shape};
 pub use routing::Conversation;
 use routing::Homes;
@@ -105,10 +107,10 @@ struct Entry {
 
 #[derive(Debug, Default)]
 pub struct Pool {
-    /// The ready replicas, and former ones that still have requests of ours.
-    replicas: BTreeMap<SocketAddr, Replica>,
+    /// The ready replicas, and former ones that still have requests of ours, by address.
+    replicas: Vec<Replica>,
     waiting: BTreeMap<Ticket, Entry>,
-    placed: HashMap<Ticket, (Entry, SocketAddr)>,
+    placed: FxHashMap<Ticket, (Entry, SocketAddr)>,
     backlog: Backlog,
     counters: GatewayCounters,
     homes: Homes,
@@ -124,16 +126,18 @@ impl Pool {
 
     /// A replica that is no longer listed gets no more work. What it has, it may finish.
     pub fn set_replicas(&mut self, ready: &[Endpoint]) {
-        self.replicas.values_mut().for_each(|replica| replica.ready = false);
+        self.replicas.iter_mut().for_each(|replica| replica.ready = false);
         for &endpoint in ready {
-            let replica = self.replicas.entry(endpoint.engine);
-            replica.or_insert_with(|| Replica::new(endpoint)).ready = true;
+            match self.replicas.binary_search_by_key(&endpoint.engine, Replica::address) {
+                Ok(place) => self.replicas[place].ready = true,
+                Err(place) => self.replicas.insert(place, Replica::new(endpoint)),
+            }
         }
-        self.replicas.retain(|_, replica| !replica.is_drained());
+        self.replicas.retain(|replica| !replica.is_drained());
     }
 
     pub fn ready_replicas(&self) -> usize {
-        self.replicas.values().filter(|replica| replica.ready).count()
+        self.replicas.iter().filter(|replica| replica.ready).count()
     }
 
     pub fn join(&mut self, demand: Demand, now: Instant) -> Ticket {
@@ -154,8 +158,9 @@ impl Pool {
     /// Places the first request in line, if a replica has room. Call it until it is `None`.
     pub fn dispatch(&mut self, now: Instant) -> Option<(Ticket, Offer)> {
         let first = self.waiting.first_entry()?;
-        let engine = routing::choose(&self.replicas, first.get(), &self.homes, &self.shape, now)?;
-        let replica = self.replicas.get_mut(&engine)?;
+        let place = routing::choose(&self.replicas, first.get(), &self.homes, &self.shape, now)?;
+        let replica = &mut self.replicas[place];
+        let engine = replica.address();
         let (ticket, mut entry) = first.remove_entry();
         entry.last_offered = now;
         replica.in_flight.add(&entry.demand);
@@ -172,7 +177,7 @@ impl Pool {
         if let Some(conversation) = entry.demand.conversation {
             self.homes.remember(conversation, *engine);
         }
-        if let Some(replica) = self.replicas.get_mut(engine) {
+        if let Some(replica) = find(&mut self.replicas, *engine) {
             if !std::mem::replace(&mut entry.has_begun, true) {
                 replica.in_flight.begin(&entry.demand);
             }
@@ -183,11 +188,8 @@ impl Pool {
     /// Returns a placed request to the place in line that it had.
     pub fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
         let Some((mut entry, engine)) = self.placed.remove(&ticket) else { return };
-        if let Some(replica) = self.replicas.get_mut(&engine) {
-            replica.in_flight.remove(&entry.demand, std::mem::take(&mut entry.has_begun));
-            replica.pace.set_back(setback, entry.last_offered, now);
-        }
-        self.forget_if_drained(engine);
+        self.release(&entry, engine, |pace| pace.set_back(setback, entry.last_offered, now));
+        entry.has_begun = false;
         if setback != Setback::Full {
             entry.failed_on = Some(engine);
         }
@@ -201,11 +203,7 @@ impl Pool {
             self.backlog.remove(&entry.demand);
             self.counters.abandoned = self.counters.abandoned + entry.demand.totals();
         } else if let Some((entry, engine)) = self.placed.remove(&ticket) {
-            if let Some(replica) = self.replicas.get_mut(&engine) {
-                replica.in_flight.remove(&entry.demand, entry.has_begun);
-                replica.pace.room_made();
-            }
-            self.forget_if_drained(engine);
+            self.release(&entry, engine, Pace::room_made);
         }
     }
 
@@ -218,7 +216,7 @@ impl Pool {
         if self.waiting.is_empty() {
             return None;
         }
-        let replicas = self.replicas.values().filter(|replica| replica.ready);
+        let replicas = self.replicas.iter().filter(|replica| replica.ready);
         replicas.filter_map(|replica| replica.pace.closed_until(now)).min()
     }
 
@@ -227,7 +225,7 @@ impl Pool {
         if self.waiting.is_empty() && self.placed.is_empty() {
             return Vec::new();
         }
-        self.replicas.values_mut().filter_map(Replica::ask).collect()
+        self.replicas.iter_mut().filter_map(Replica::ask).collect()
     }
 
     pub fn observe(&mut self, engine: SocketAddr, reading: Option<&Reading>) {
@@ -235,7 +233,7 @@ impl Pool {
         if let Some(reading) = reading {
             self.shape.learn(reading);
         }
-        if let Some(replica) = self.replicas.get_mut(&engine) {
+        if let Some(replica) = find(&mut self.replicas, engine) {
             replica.observe(reading, &self.shape);
         }
     }
@@ -257,9 +255,18 @@ impl Pool {
         })
     }
 
-    fn forget_if_drained(&mut self, engine: SocketAddr) {
-        if self.replicas.get(&engine).is_some_and(Replica::is_drained) {
-            self.replicas.remove(&engine);
+    /// Takes a request off its replica, and tells the replica's pace why.
+    fn release(&mut self, entry: &Entry, engine: SocketAddr, tell: impl FnOnce(&mut Pace)) {
+        let Some(replica) = find(&mut self.replicas, engine) else { return };
+        replica.in_flight.remove(&entry.demand, entry.has_begun);
+        tell(&mut replica.pace);
+        if replica.is_drained() {
+            self.replicas.retain(|replica| !replica.is_drained());
         }
     }
+}
+
+/// Choosing a replica looks at each of them too, and this is quicker than a map for a usual fleet.
+fn find(replicas: &mut [Replica], engine: SocketAddr) -> Option<&mut Replica> {
+    replicas.iter_mut().find(|replica| replica.address() == engine)
 }

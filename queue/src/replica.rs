@@ -92,6 +92,10 @@ impl Replica {
         }
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.endpoint.engine
+    }
+
     pub(crate) fn has_room(&self, shape: &Shape, now: Instant) -> bool {
         self.ready
             && (self.endpoint.admits || self.is_under_cap(shape))

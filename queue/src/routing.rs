@@ -1,7 +1,7 @@
 //! Which replica gets a request: the one with the fewest tokens in flight, or the one that
 //! has its prefix, unless that one is overloaded.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -42,33 +42,38 @@ impl Homes {
     }
 }
 
+/// Returns a place in `replicas`.
 pub(crate) fn choose(
-    replicas: &BTreeMap<SocketAddr, Replica>,
+    replicas: &[Replica],
     entry: &Entry,
     homes: &Homes,
     shape: &Shape,
     now: Instant,
-) -> Option<SocketAddr> {
-    let open = || replicas.iter().filter(|(_, replica)| replica.has_room(shape, now));
+) -> Option<usize> {
+    let has_room = |replica: &Replica| replica.has_room(shape, now);
     // A request returns to the replica that failed it only when no other has room, since
     // waiting for a better one would hold up the whole line.
-    let avoided = entry.failed_on.filter(|failed| open().any(|(engine, _)| engine != failed));
-    let candidates = || {
-        let loads = open().map(|(engine, replica)| (*engine, replica.in_flight.tokens));
-        loads.filter(|(engine, _)| Some(*engine) != avoided)
-    };
+    let has_choice = |failed: &_| replicas.iter().any(|r| r.address() != *failed && has_room(r));
+    let avoided = entry.failed_on.filter(has_choice);
+    let is_candidate = |replica: &Replica| Some(replica.address()) != avoided && has_room(replica);
 
-    let (idlest, least) = candidates().min_by_key(|(_, tokens)| *tokens)?;
-    let Some(conversation) = entry.demand.conversation else { return Some(idlest) };
+    let (mut idlest, mut least) = (None, u64::MAX);
+    for (place, replica) in replicas.iter().enumerate() {
+        if replica.in_flight.tokens < least && is_candidate(replica) {
+            (idlest, least) = (Some(place), replica.in_flight.tokens);
+        }
+    }
+    let (Some(_), Some(conversation)) = (idlest, entry.demand.conversation) else { return idlest };
 
     let home = homes.of(conversation);
     let prefix_is_cached = home.is_some() || conversation.continued;
     let worth_of_prefix = if prefix_is_cached { 2 * entry.demand.tokens() } else { 0 };
     let overloaded_above = least + least / 4 + worth_of_prefix;
-    candidates()
-        .filter(|(_, tokens)| *tokens <= overloaded_above)
-        .map(|(engine, _)| engine)
-        .max_by_key(|engine| (Some(*engine) == home, rank(conversation, *engine)))
+    let candidates = replicas.iter().enumerate().filter(|(_, replica)| {
+        replica.in_flight.tokens <= overloaded_above && is_candidate(replica)
+    });
+    let preference = |engine| (Some(engine) == home, rank(conversation, engine));
+    candidates.max_by_key(|(_, replica)| preference(replica.address())).map(|(place, _)| place)
 }
 
 /// Rendezvous hashing: gateways that have never met rank the replicas alike.

@@ -330,8 +330,9 @@ fn assert_totals_match_a_recount(pool: &Pool) {
     let mut backlog = Backlog::default();
     pool.waiting.values().for_each(|entry| backlog.add(&entry.demand));
     assert_eq!(pool.backlog, backlog);
-    assert!(pool.placed.values().all(|(_, engine)| pool.replicas.contains_key(engine)));
-    for (engine, replica) in &pool.replicas {
+    let engines: Vec<_> = pool.replicas.iter().map(Replica::address).collect();
+    assert!(pool.placed.values().all(|(_, engine)| engines.contains(engine)));
+    for (engine, replica) in engines.iter().zip(&pool.replicas) {
         let mut in_flight = replica::InFlight::default();
         for (entry, _) in pool.placed.values().filter(|(_, placed_on)| placed_on == engine) {
             in_flight.add(&entry.demand);
@@ -374,7 +375,7 @@ proptest! {
                 prop_assert!(bench.pool.waiting.keys().all(|behind| *behind > ticket));
             }
             let Bench { pool, now } = &bench;
-            let room = pool.replicas.values().any(|replica| replica.has_room(&pool.shape, *now));
+            let room = pool.replicas.iter().any(|replica| replica.has_room(&pool.shape, *now));
             prop_assert!(pool.waiting.is_empty() || !room, "a request waits beside a free replica");
             prop_assert_eq!(pool.waiting.len() + pool.placed.len(), alive.len());
             assert_totals_match_a_recount(pool);

@@ -186,7 +186,9 @@ impl<'a> Fleet<'a> {
                 self.alarms[index] = engine.submit(job, self.now);
             }
         }
-        self.gateway_alarm = self.gateway.next_chance(self.now);
+        if self.gateway.is_holding() {
+            self.gateway_alarm = self.gateway.next_chance(self.now);
+        }
     }
 
     /// Has every sidecar read its engine, or only those that the gateway asks.

@@ -1,6 +1,6 @@
 //! The product's own queue, on the simulator's clock.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ const OPENING_BLOCKS: usize = 2;
 
 pub(crate) struct Gateway<'a> {
     pool: Pool,
-    waiting: BTreeMap<Ticket, Job<'a>>,
+    /// In order of their tickets.
+    waiting: VecDeque<Job<'a>>,
     /// Stands for second 0.
     origin: Instant,
 }
@@ -28,7 +29,7 @@ pub(crate) struct Offer<'a> {
 
 impl<'a> Gateway<'a> {
     pub(crate) fn new() -> Self {
-        Self { pool: Pool::default(), waiting: BTreeMap::new(), origin: Instant::now() }
+        Self { pool: Pool::default(), waiting: VecDeque::new(), origin: Instant::now() }
     }
 
     pub(crate) fn set_pods(&mut self, ready: impl Iterator<Item = u32>, admits: bool) {
@@ -49,7 +50,7 @@ impl<'a> Gateway<'a> {
                 .map(|&key| Conversation { key, continued }),
         };
         let ticket = self.pool.join(demand, self.instant(now));
-        self.waiting.insert(ticket, Job { ticket: Some(ticket), ..job });
+        self.waiting.push_back(Job { ticket: Some(ticket), ..job });
         ticket
     }
 
@@ -59,14 +60,14 @@ impl<'a> Gateway<'a> {
 
     pub(crate) fn dispatch(&mut self, now: f64) -> Option<Offer<'a>> {
         let (ticket, offer) = self.pool.dispatch(self.instant(now))?;
-        let job = self.waiting.remove(&ticket)?;
+        let job = self.take(ticket)?;
         Some(Offer { job, pod: pod(offer.engine), max_queue_tokens: offer.max_queue_tokens })
     }
 
     pub(crate) fn refused(&mut self, job: Job<'a>, now: f64) {
         let Some(ticket) = job.ticket else { return };
         self.pool.put_back(ticket, Setback::Full, self.instant(now));
-        self.waiting.insert(ticket, job);
+        self.waiting.insert(self.place_of(ticket), job);
     }
 
     pub(crate) fn began(&mut self, ticket: Ticket) {
@@ -80,7 +81,7 @@ impl<'a> Gateway<'a> {
     /// The client has gone. Returns whether its request was still here.
     pub(crate) fn cancel(&mut self, ticket: Ticket) -> bool {
         self.pool.leave(ticket);
-        self.waiting.remove(&ticket).is_some()
+        self.take(ticket).is_some()
     }
 
     /// When time alone may let a request go. The microsecond keeps rounding from making it early.
@@ -101,6 +102,18 @@ impl<'a> Gateway<'a> {
 
     pub(crate) fn load(&self, now: f64) -> HeldLoad {
         self.pool.load(self.instant(now)).unwrap_or_default()
+    }
+
+    fn place_of(&self, ticket: Ticket) -> usize {
+        self.waiting.partition_point(|job| job.ticket < Some(ticket))
+    }
+
+    fn take(&mut self, ticket: Ticket) -> Option<Job<'a>> {
+        let is_it = |job: &Job| job.ticket == Some(ticket);
+        self.waiting.pop_front_if(|first| is_it(first)).or_else(|| {
+            let place = self.place_of(ticket);
+            self.waiting.get(place).is_some_and(is_it).then(|| self.waiting.remove(place))?
+        })
     }
 
     fn instant(&self, seconds: f64) -> Instant {

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use slab::Slab;
 use weir_queue::Ticket;
 
 use crate::profile::Batch;
@@ -61,8 +62,6 @@ struct Sequence<'a> {
     arrived_at: f64,
     started_at: f64,
     first_token_at: f64,
-    /// The value of `Engine::decode_steps` at which it ends.
-    last_step: u64,
 }
 
 impl Sequence<'_> {
@@ -76,11 +75,12 @@ impl Sequence<'_> {
 pub(crate) struct Engine<'a> {
     profile: Profile,
     scheduling: Scheduling,
-    /// Sequences that do not decode yet, in order. The first `admitted` of them hold KV.
-    queue: VecDeque<Sequence<'a>>,
+    sequences: Slab<Sequence<'a>>,
+    /// Those that do not decode yet, in order. The first `admitted` of them hold KV.
+    queue: VecDeque<usize>,
     admitted: usize,
-    /// The one that ends first is last.
-    decoding: Vec<Sequence<'a>>,
+    /// The others, each with the value of `decode_steps` at which it ends. The next to end is last.
+    decoding: Vec<(u64, usize)>,
     decode_steps: u64,
     cache: PrefixCache,
     /// Sums over the sequences.
@@ -98,6 +98,7 @@ impl<'a> Engine<'a> {
         Self {
             profile,
             scheduling,
+            sequences: Slab::new(),
             queue: VecDeque::new(),
             admitted: 0,
             decoding: Vec::new(),
@@ -136,9 +137,9 @@ impl<'a> Engine<'a> {
             arrived_at: now,
             started_at: now,
             first_token_at: now,
-            last_step: 0,
         };
-        self.enqueue(self.queue.len(), sequence);
+        let key = self.sequences.insert(sequence);
+        self.enqueue(self.queue.len(), key);
         let Some(stretch) = &mut self.stretch else { return now };
         stretch.steps = stretch.steps_done(now) + 1;
         stretch.end().max(now)
@@ -146,9 +147,10 @@ impl<'a> Engine<'a> {
 
     /// Drops a job that has had no token, and returns whether it was here.
     pub(crate) fn abort(&mut self, index: usize) -> bool {
-        let place = self.queue.iter().position(|sequence| sequence.job.index == index);
+        let place = self.queue.iter().position(|&key| self.sequences[key].job.index == index);
         self.totals.aborted += u64::from(place.is_some());
-        place.and_then(|place| self.dequeue(place)).is_some()
+        let key = place.and_then(|place| self.dequeue(place));
+        key.map(|key| self.sequences.remove(key)).is_some()
     }
 
     /// Schedules the next stretch, and returns when it ends.
@@ -162,7 +164,7 @@ impl<'a> Engine<'a> {
         }
         let steps = match self.decoding.last() {
             _ if batch.prefill > 0 => 1,
-            Some(next) => (next.last_step - self.decode_steps).min(self.steps_until_full()),
+            Some((last_step, _)) => (last_step - self.decode_steps).min(self.steps_until_full()),
             None => return f64::INFINITY,
         };
         let noise = match self.profile.is_formula() {
@@ -188,35 +190,39 @@ impl<'a> Engine<'a> {
         self.decode_steps += stretch.steps * u64::from(stretch.batch.sequences > 0);
         let mut sampled = stretch.batch.sequences;
         while self.admitted > 0
-            && let Some(mut sequence) = self.queue.pop_front_if(|first| first.unscheduled == 0)
+            && let Some(key) = self.queue.pop_front_if(|key| self.sequences[*key].unscheduled == 0)
         {
             self.admitted -= 1;
-            self.context += sequence.length();
-            self.grow(1);
-            self.totals.generated += 1;
+            self.start_decoding(key, now, listener);
             sampled += 1;
-            if sequence.generated == 0 {
-                self.totals.begun.add(sequence.length(), sequence.cached);
-                self.totals.first_token_seconds += now - sequence.arrived_at;
-                sequence.first_token_at = now;
-                listener.first_token(&sequence.job, now);
-            }
-            let left = u64::from(sequence.job.request.output_tokens) - sequence.generated - 1;
-            sequence.last_step = self.decode_steps + left;
-            let place = self.decoding.partition_point(|other| other.last_step > sequence.last_step);
-            self.decoding.insert(place, sequence);
         }
         self.totals.silent_steps += u64::from(sampled == 0);
-        while let Some(done) = self.decoding.pop_if(|next| next.last_step <= self.decode_steps) {
-            let request = done.job.request;
-            self.context -= request.tokens();
-            self.free(&done, request.tokens());
-            self.totals.finished.add(request.prompt_tokens.into(), done.cached);
-            self.totals.finished_output += u64::from(request.output_tokens);
-            self.totals.finished_prefill_seconds += done.first_token_at - done.started_at;
-            self.totals.finished_decode_seconds += now - done.first_token_at;
+        while let Some((_, key)) = self.decoding.pop_if(|next| next.0 <= self.decode_steps) {
+            let length = self.sequences[key].job.request.tokens();
+            self.context -= length;
+            self.free(key, length);
+            let done = self.sequences.remove(key);
+            self.totals.add_finished(&done, now);
             listener.finished(&done.job);
         }
+    }
+
+    /// The step that ends a prompt gives a token too.
+    fn start_decoding(&mut self, key: usize, now: f64, listener: &mut impl Listener) {
+        self.grow(1);
+        self.totals.generated += 1;
+        let sequence = &mut self.sequences[key];
+        self.context += sequence.length();
+        if sequence.generated == 0 {
+            sequence.first_token_at = now;
+            self.totals.begun.add(sequence.length(), sequence.cached);
+            self.totals.first_token_seconds += now - sequence.arrived_at;
+            listener.first_token(&sequence.job, now);
+        }
+        let left = u64::from(sequence.job.request.output_tokens) - sequence.generated - 1;
+        let last_step = self.decode_steps + left;
+        let place = self.decoding.partition_point(|other| other.0 > last_step);
+        self.decoding.insert(place, (last_step, key));
     }
 
     /// Gives the step's spare tokens to prompts, in order, and admits those that fit.
@@ -228,7 +234,7 @@ impl<'a> Engine<'a> {
             if batch.prefill == budget || place == self.admitted && !self.admit(now) {
                 break;
             }
-            let sequence = &mut self.queue[place];
+            let sequence = &mut self.sequences[self.queue[place]];
             let chunk = sequence.unscheduled.min(budget - batch.prefill);
             let start = sequence.length() - sequence.unscheduled;
             batch.prefill_positions += chunk as f64 * (start as f64 + chunk as f64 / 2.0);
@@ -243,8 +249,9 @@ impl<'a> Engine<'a> {
     /// Starts the first waiting sequence, if it fits. One that is larger than the cache runs
     /// alone, so that no trace can jam the fleet.
     fn admit(&mut self, now: f64) -> bool {
-        let (next, running) = (self.queue[self.admitted], self.running() as u64);
-        let (tokens, prefix) = (self.kv_held(&next, next.length()), next.job.prefix);
+        let (key, running) = (self.queue[self.admitted], self.running() as u64);
+        let next = &self.sequences[key];
+        let (tokens, prefix) = (self.kv_held(next, next.length()), next.job.prefix);
         let growth = if self.scheduling.reserves_output { 0 } else { running + 1 };
         let needed = tokens - self.cache.shared_tokens(prefix) + growth;
         let fits = self.kv_used + needed <= self.profile.kv_cache_tokens
@@ -253,19 +260,15 @@ impl<'a> Engine<'a> {
             return false;
         }
         self.cache.shrink_to(self.profile.kv_cache_tokens.saturating_sub(self.kv_used));
-        let unscheduled = self.uncached(&next);
+        let unscheduled = self.uncached(next);
         self.kv_used += tokens - self.cache.hold(prefix);
         self.unscheduled = self.unscheduled - next.unscheduled + unscheduled;
         self.expected_output -= u64::from(next.job.expected_output);
-        self.queue[self.admitted] = match next.generated {
-            0 => Sequence {
-                unscheduled,
-                cached: next.length() - unscheduled,
-                started_at: now,
-                ..next
-            },
-            _ => Sequence { unscheduled, ..next },
-        };
+        let next = &mut self.sequences[key];
+        next.unscheduled = unscheduled;
+        if next.generated == 0 {
+            (next.cached, next.started_at) = (next.length() - unscheduled, now);
+        }
         self.admitted += 1;
         true
     }
@@ -274,45 +277,48 @@ impl<'a> Engine<'a> {
     fn steps_until_full(&self) -> u64 {
         let free = self.profile.kv_cache_tokens.saturating_sub(self.kv_used);
         let may_run_out = !self.scheduling.reserves_output && self.running() > 1;
-        free.checked_div(self.decoding.len() as u64).filter(|_| may_run_out).unwrap_or(u64::MAX)
+        may_run_out.then(|| free.checked_div(self.decoding.len() as u64)).flatten().unwrap_or(u64::MAX)
     }
 
     /// Sends the sequence that started last back to wait. It will be computed again.
     fn preempt(&mut self) {
         let prefilling = self.admitted.checked_sub(1).and_then(|last| self.dequeue(last));
         let victim = prefilling.or_else(|| {
-            let started_at = |place: &usize| self.decoding[*place].started_at;
+            let started_at = |place: &usize| self.sequences[self.decoding[*place].1].started_at;
             let last =
                 (0..self.decoding.len()).max_by(|a, b| started_at(a).total_cmp(&started_at(b)))?;
-            let mut victim = self.decoding.remove(last);
-            let left = victim.last_step - self.decode_steps;
+            let (last_step, key) = self.decoding.remove(last);
+            let (victim, left) = (&mut self.sequences[key], last_step - self.decode_steps);
             victim.generated = u64::from(victim.job.request.output_tokens) - left;
-            self.context -= victim.length();
-            self.free(&victim, victim.length());
-            Some(victim)
+            let length = victim.length();
+            self.context -= length;
+            self.free(key, length);
+            Some(key)
         });
-        if let Some(victim) = victim {
-            self.enqueue(self.admitted, victim);
+        if let Some(key) = victim {
+            self.enqueue(self.admitted, key);
         }
     }
 
-    fn enqueue(&mut self, place: usize, mut sequence: Sequence<'a>) {
-        sequence.unscheduled = self.uncached(&sequence);
-        self.unscheduled += sequence.unscheduled;
-        self.expected_output += u64::from(sequence.job.expected_output);
-        self.queue.insert(place, sequence);
+    fn enqueue(&mut self, place: usize, key: usize) {
+        let unscheduled = self.uncached(&self.sequences[key]);
+        self.sequences[key].unscheduled = unscheduled;
+        self.unscheduled += unscheduled;
+        self.expected_output += u64::from(self.sequences[key].job.expected_output);
+        self.queue.insert(place, key);
     }
 
-    fn dequeue(&mut self, place: usize) -> Option<Sequence<'a>> {
-        let sequence = self.queue.remove(place)?;
+    fn dequeue(&mut self, place: usize) -> Option<usize> {
+        let key = self.queue.remove(place)?;
+        let sequence = &self.sequences[key];
         self.unscheduled -= sequence.unscheduled;
         if place < self.admitted {
             self.admitted -= 1;
-            self.free(&sequence, sequence.length());
+            self.free(key, sequence.length());
         } else {
             self.expected_output -= u64::from(sequence.job.expected_output);
         }
-        Some(sequence)
+        Some(key)
     }
 
     /// The last token is always computed, for its logits.
@@ -329,7 +335,8 @@ impl<'a> Engine<'a> {
         self.kv_used += if self.scheduling.reserves_output { 0 } else { tokens };
     }
 
-    fn free(&mut self, sequence: &Sequence, length: u64) {
+    fn free(&mut self, key: usize, length: u64) {
+        let sequence = &self.sequences[key];
         self.kv_used -= self.kv_held(sequence, length) - self.cache.release(sequence.job.prefix);
     }
 

@@ -1,5 +1,6 @@
 //! What an engine holds and what it has done, exactly.
 
+use super::Sequence;
 use super::stretch::Stretch;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -65,6 +66,13 @@ impl Prompts {
 }
 
 impl Totals {
+    pub(super) fn add_finished(&mut self, done: &Sequence, now: f64) {
+        self.finished.add(done.job.request.prompt_tokens.into(), done.cached);
+        self.finished_output += u64::from(done.job.request.output_tokens);
+        self.finished_prefill_seconds += done.first_token_at - done.started_at;
+        self.finished_decode_seconds += now - done.first_token_at;
+    }
+
     /// Counts the first `steps` of a stretch.
     pub(super) fn add_steps(&mut self, stretch: &Stretch, steps: u64) {
         let (batch, seconds) = (&stretch.batch, stretch.seconds(steps));

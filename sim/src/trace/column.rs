@@ -19,7 +19,9 @@ pub(super) struct Column {
     kind: Kind,
     /// `1.234` is a fraction unless the file shows otherwise, as it is in JSON and plain CSV.
     prefers_point: bool,
-    /// The English reading and the continental one, while each is possible.
+    /// Counts of tokens, up to the first that is not plain digits. A week has 30 million.
+    plain: Vec<u32>,
+    /// The English reading of the rest and the continental one, while each is possible.
     readings: [Option<Vec<f64>>; 2],
     /// The first cell at which they part.
     doubt: Option<(u64, String)>,
@@ -33,6 +35,7 @@ impl Column {
             name: name.to_owned(),
             kind,
             prefers_point,
+            plain: Vec::new(),
             readings: [Some(Vec::new()), Some(Vec::new())],
             doubt: None,
             extremes: [(f64::INFINITY, 0), (f64::NEG_INFINITY, 0)],
@@ -40,6 +43,17 @@ impl Column {
     }
 
     pub(super) fn push(&mut self, cell: &str, line: u64) -> Result<(), Flaw> {
+        if self.kind == Kind::Tokens
+            && self.readings.iter().flatten().all(Vec::is_empty)
+            && let Ok(tokens @ ..=MOST_TOKENS) = cell.parse()
+        {
+            self.plain.push(tokens);
+            return Ok(());
+        }
+        self.push_spelled(cell, line)
+    }
+
+    fn push_spelled(&mut self, cell: &str, line: u64) -> Result<(), Flaw> {
         let values = self.read(cell);
         for (reading, value) in self.readings.iter_mut().zip(values) {
             match (reading.as_mut(), value) {
@@ -101,7 +115,7 @@ impl Column {
         Flaw { line, problem: format!("{} `{}` {complaint}", self.name, excerpt(cell)) }
     }
 
-    pub(super) fn finish(self) -> Result<Vec<f64>, Flaw> {
+    pub(super) fn finish(self) -> Result<impl Iterator<Item = f64>, Flaw> {
         let values = match (self.readings, self.doubt) {
             ([Some(_), Some(_)], Some((line, cell))) if !self.prefers_point => {
                 let fix = match cell.contains(':') {
@@ -126,7 +140,7 @@ impl Column {
             );
             return Err(Flaw { line, problem });
         }
-        Ok(values)
+        Ok(self.plain.into_iter().map(f64::from).chain(values))
     }
 }
 

@@ -168,7 +168,7 @@ impl Table {
 
     fn finish(mut self) -> Result<Rows, Flaw> {
         let [times, prompts, outputs] = self.columns.map(Column::finish);
-        let rows = times?.into_iter().zip(prompts?).zip(outputs?);
+        let rows = times?.zip(prompts?).zip(outputs?);
         let requests = rows.map(|((arrival, prompt), output)| Request {
             arrival,
             prompt_tokens: prompt as u32,
