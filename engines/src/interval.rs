@@ -56,9 +56,11 @@ pub(crate) struct Interval<'a, C> {
 
 impl<C> Interval<'_, C> {
     /// Whether there was work throughout: a queue at both ends, or a request that outlasted it.
+    /// A queue of less than two batches may only be waiting for a step to end.
     pub(crate) fn was_never_idle(&self, now: &Reading, finished: f64) -> bool {
         let before = self.before;
-        (before.requests_waiting > 0.0 && now.requests_waiting > 0.0)
+        let has_queue = |it: &Reading| it.requests_waiting > 2.0 * it.requests_running.max(1.0);
+        (has_queue(before) && has_queue(now))
             || (before.requests_running > finished && now.requests_running > 0.0)
     }
 
@@ -73,6 +75,13 @@ impl<C> Interval<'_, C> {
         let (old, new) = (self.before.requests_running, now.requests_running);
         if old > 0.0 && new > 0.0 { old.midpoint(new) } else { old.max(new).max(1.0) }
     }
+}
+
+/// The requests that share a step, for each of which an engine adds the step's time to a sum.
+/// Large batches are the slow ones, so where arrivals are random this is above their `mean`.
+pub(crate) fn sharing_a_step(mean: f64) -> f64 {
+    let mean = mean.max(1.0);
+    mean + 0.5 * (1.0 - 1.0 / mean)
 }
 
 /// A quotient, unless there is nothing to divide by.

@@ -8,7 +8,7 @@ use weir_metrics::{CostCounters, Reading, TokenCounters};
 
 use crate::adapter::{Sizes, SizesRoute, size};
 use crate::averages::Averages;
-use crate::interval::{Interval, Read, counter_set, ratio};
+use crate::interval::{Interval, Read, counter_set, ratio, sharing_a_step};
 use crate::launch::ServedNames;
 use crate::names::Dialect;
 use crate::row::{Row, counters, expand, gauges, histograms};
@@ -108,8 +108,7 @@ impl Read for Reader {
         } else if total.ended == 0.0 {
             interval.sampled_busy_seconds(&now)
         } else {
-            // Large batches weigh more in this, so it reads high where their sizes vary.
-            let busy = gain.input_seconds / self.batch_size + late;
+            let busy = gain.input_seconds / sharing_a_step(self.batch_size) + late;
             let one_batch = ratio(gain.input_seconds, gain.ended).filter(|_| seconds > 0.0);
             self.late_seconds = (one_batch.unwrap_or(0.0) + late - seconds).max(0.0);
             busy.min(seconds)

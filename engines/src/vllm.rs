@@ -6,7 +6,7 @@
 use weir_metrics::{CostCounters, Reading, TokenCounters};
 
 use crate::averages::Averages;
-use crate::interval::{Interval, Read, counter_set};
+use crate::interval::{Interval, Read, counter_set, sharing_a_step};
 use crate::names::{Dialect, Presence, Retired};
 use crate::row::{Labels, Row, counters, expand, gauges, histograms};
 use crate::{Definition, Launch, Scrape};
@@ -283,7 +283,9 @@ fn busy_seconds(scrape: &impl Scrape, now: &Reading, interval: &Interval<'_, Cou
     // A prefill beside decoding sequences is in their gaps already.
     let request_seconds = gain.token_gap_seconds + prefill / per_step(gain.token_gaps);
     let engines = scrape.series(RUNNING).max(1) as f64;
-    (request_seconds / per_step(gain.token_gaps + gain.first_tokens) / engines).min(*seconds)
+    let batch = per_step(gain.token_gaps + gain.first_tokens);
+    (request_seconds / if is_embedding { sharing_a_step(batch) } else { batch } / engines)
+        .min(*seconds)
 }
 
 /// Blocks times their size, which older versions leave us, can be wrong for hybrid models.

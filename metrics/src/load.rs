@@ -172,13 +172,12 @@ pub struct HeldLoad {
     pub counters: Option<GatewayCounters>,
 }
 
-/// One Model's requests since the gateway started. Those that are neither abandoned nor waiting
-/// have gone to an engine.
+/// One Model's requests since the gateway started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GatewayCounters {
     pub arrived: RequestTotals,
-    /// Left the queue for no engine: the client gave up, or the gateway refused.
+    /// Ended before any answer began: the client gave up, or the gateway or an engine refused.
     pub abandoned: RequestTotals,
 }
 

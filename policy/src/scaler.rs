@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::abandonment::Checkpoint;
+use crate::abandonment::Abandonment;
 use crate::cold_start::ColdStarts;
 use crate::limit::Limits;
-use crate::meter::{Measure, Meter};
+use crate::meter::Meter;
 use crate::pace::Pace;
 use crate::plan::{Conditions, Plan, Planner};
 use crate::queue::Queue;
@@ -25,7 +25,7 @@ pub struct Scaler {
     meter: Meter,
     demand: Option<f64>,
     planner: Planner,
-    checkpoint: Option<Box<Checkpoint>>,
+    abandonment: Abandonment,
     plan: Plan,
     surge: Surge,
     limits: Limits,
@@ -129,8 +129,11 @@ impl Scaler {
             clocks.queue_empty = now;
         }
         let queue = Queue::new(seen, settings.target, &self.meter, now - clocks.queue_empty);
-        if let Some(measure) = measure.filter(|_| !seen.is_incomplete()) {
-            self.forget_abandoned_work(&measure, &queue);
+        if let Some(measure) = measure
+            && let Some(planner) =
+                self.abandonment.observe(&self.planner, &measure, queue.pressure > 1.0, now)
+        {
+            (self.planner, self.surge) = (planner, Surge::default());
         }
         if let Some((demand, seconds)) = demand.zip(seconds) {
             self.planner.forecast.observe(demand, seconds);
@@ -164,17 +167,6 @@ impl Scaler {
             clocks.active = now;
         }
         Findings { queue, need, conditions }
-    }
-
-    fn forget_abandoned_work(&mut self, measure: &Measure, queue: &Queue) {
-        if queue.pressure > 1.0 && self.checkpoint.is_none() {
-            self.checkpoint = Some(Box::new(Checkpoint::new(&self.planner)));
-        }
-        self.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.count(measure));
-        let ended = self.checkpoint.take_if(|_| queue.pressure < BACKLOG_PRESSURE);
-        if let Some(planner) = ended.and_then(|checkpoint| checkpoint.if_abandoned()) {
-            (self.planner, self.surge) = (planner, Surge::default());
-        }
     }
 
     /// For a Model that is awake, and before its limits: the size that demand calls for, and

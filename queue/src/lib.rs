@@ -22,9 +22,9 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use weir_metrics::{GatewayCounters, HeldLoad, Reading, RequestTotals};
 
+use pace::Pace;
 pub use pace::Setback;
 pub use replica::Endpoint;
-use pace::Pace;
 use replica::{Replica, Shape};
 pub use routing::Conversation;
 use routing::Homes;
@@ -199,11 +199,17 @@ impl Pool {
 
     /// The request ended, or its client went away.
     pub fn leave(&mut self, ticket: Ticket) {
-        if let Some(entry) = self.waiting.remove(&ticket) {
-            self.backlog.remove(&entry.demand);
-            self.counters.abandoned = self.counters.abandoned + entry.demand.totals();
-        } else if let Some((entry, engine)) = self.placed.remove(&ticket) {
+        let entry = if let Some((entry, engine)) = self.placed.remove(&ticket) {
             self.release(&entry, engine, Pace::room_made);
+            entry
+        } else if let Some(entry) = self.waiting.remove(&ticket) {
+            self.backlog.remove(&entry.demand);
+            entry
+        } else {
+            return;
+        };
+        if !entry.has_begun {
+            self.counters.abandoned = self.counters.abandoned + entry.demand.totals();
         }
     }
 

@@ -260,14 +260,16 @@ fn the_choices_of_our_own_requests_are_not_taken_for_the_requests_of_others() {
 }
 
 #[test]
-fn a_request_counts_as_abandoned_only_if_it_leaves_while_it_waits() {
+fn a_request_counts_as_abandoned_if_it_leaves_before_its_answer_begins() {
     let mut bench = Bench::with(1, true);
     bench.serve(tokens(100));
     let held = bench.hold(3);
     bench.pool.leave(held[1]);
+    bench.offers();
+    bench.pool.leave(held[0]);
     let counters = bench.pool.load(bench.now).unwrap().counters.unwrap();
     assert_eq!((counters.arrived.requests, counters.arrived.prefill_tokens), (4.0, 396.0));
-    assert_eq!(counters.abandoned, tokens(100).totals());
+    assert_eq!(counters.abandoned, tokens(100).totals() * 2.0);
 }
 
 #[test]

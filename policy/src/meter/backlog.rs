@@ -12,24 +12,23 @@ const FEWEST_FINISHED: f64 = 20.0;
 pub(super) struct QueueChange {
     pub before: RequestTotals,
     pub after: RequestTotals,
-    pub abandoned: RequestTotals,
     /// From the gateways to the engines.
     pub dispatched: RequestTotals,
+    abandoned_at_gateways: RequestTotals,
+    aborted_in_full_engines: f64,
 }
 
 impl QueueChange {
-    /// `abandoned` is how many of the requests that waited there were given up.
     pub(super) fn add_engine(
         &mut self,
         old: &Reading,
         new: &Reading,
-        abandoned: f64,
+        aborted: f64,
         prices: &Prices,
     ) {
-        let before = in_engine(old, prices);
-        self.before = self.before + before;
+        self.before = self.before + in_engine(old, prices);
         self.after = self.after + in_engine(new, prices);
-        self.abandoned = self.abandoned + before * (abandoned / before.requests.max(1.0));
+        self.aborted_in_full_engines += aborted;
     }
 
     pub(super) fn add_gateways(&mut self, old: &HeldLoad, new: &HeldLoad, prices: &Prices) {
@@ -40,13 +39,18 @@ impl QueueChange {
             && let Some(arrived) = new.arrived.since(old.arrived)
             && let Some(abandoned) = new.abandoned.since(old.abandoned)
         {
-            let dispatched =
-                (before + arrived - abandoned - after).zip_with(RequestTotals::default(), f64::max);
-            self.dispatched = prices.to_compute(dispatched);
-            // What came and went between two readings needed no replica, and may be a bad reading.
-            self.abandoned =
-                self.abandoned + prices.to_compute(abandoned.zip_with(before, f64::min));
+            let dispatched = before + arrived - abandoned - after;
+            self.dispatched =
+                prices.to_compute(dispatched.zip_with(RequestTotals::default(), f64::max));
+            self.abandoned_at_gateways = prices.to_compute(abandoned);
         }
+    }
+
+    /// The gateways and the engines may both have counted a request, so the larger count is taken.
+    /// It is no more than waited: what comes and goes between two readings needs no replica.
+    pub(super) fn abandoned(&self) -> RequestTotals {
+        let aborted = self.before * (self.aborted_in_full_engines / self.before.requests.max(1.0));
+        aborted.zip_with(self.abandoned_at_gateways, f64::max).zip_with(self.before, f64::min)
     }
 }
 

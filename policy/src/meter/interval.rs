@@ -20,10 +20,11 @@ pub(super) struct Interval {
     pub full_steps: f64,
     /// Those that the prompts alone would have taken.
     pub prompt_steps: f64,
-    /// Requests that began to run, that ended after running, and that were given up before.
+    /// Requests that began to run, less those that were cut short; that ran to their end; and
+    /// that were given up, at whichever point.
     pub started: f64,
     pub finished: f64,
-    pub abandoned: f64,
+    pub aborted: f64,
 }
 
 impl Interval {
@@ -70,9 +71,7 @@ impl Interval {
         let full_steps =
             ((prompt + generated) / budget).max(generated / sequences).max(steps * kv_usage);
         let full_steps = full_steps.min(steps);
-        // No engine says whether an aborted request had started. Those that wait give up first.
-        let abandoned = aborted.min(ended).min(old.requests_waiting);
-        let finished = ended - abandoned;
+        let finished = (ended - aborted).max(0.0);
         Some(Self {
             seconds,
             busy_seconds,
@@ -85,7 +84,7 @@ impl Interval {
             prompt_steps: (prompt / budget).min(full_steps),
             started: finished + new.requests_running - old.requests_running,
             finished,
-            abandoned,
+            aborted,
         })
     }
 

@@ -61,6 +61,9 @@ pub(crate) struct Meter {
     held: Option<HeldLoad>,
     peak_rates: PeakRates,
     sequence_limit: SequenceLimit,
+    /// More requests are given up than served, so the engines' time goes to work that shows in
+    /// no counter, and teaches nothing.
+    is_wasting: bool,
 }
 
 /// What changed over the fleet since the last observation.
@@ -96,22 +99,31 @@ impl Meter {
 
     /// What happened in the `seconds` since the last call.
     pub(crate) fn measure(&mut self, seen: &Observation, seconds: f64, cold_start: f64) -> Measure {
-        let now = seen.now.as_secs_f64();
-        let mut changes = Changes::default();
+        let (mut changes, limit) = (Changes::default(), self.sequence_limit.get());
         for replica in seen.replicas {
             let measured = self.follow(replica, seen, &mut changes);
             changes.unmeasured += u32::from(measured.is_none() && replica.state.is_ready());
         }
-        self.tracks.retain(|_, track| now - track.read_at() <= LONGEST_GAP_SECONDS);
+        // One that was not read is taken to be like the others. Its counters, when they come back,
+        // would bring that work a second time.
+        self.tracks.retain(|_, track| std::mem::take(&mut track.was_read));
         self.model.refit();
-        self.prices.record(&changes.served, seconds);
-        self.answers.learn(&changes.served, self.prices.recent(), changes.running, seconds);
-
+        if limit.is_none() && self.sequence_limit.get().is_some() {
+            // Until now, tokens were priced as if larger batches could share a step's cost.
+            self.prices.start_afresh();
+        }
         let held = (!seen.gateway_unknown).then_some(seen.held);
         if let (Some(old), Some(new)) = (std::mem::replace(&mut self.held, held), held) {
             changes.queue.add_gateways(&old, &new, &self.prices);
         }
         let Changes { served, queue, running, measured, unmeasured } = changes;
+        let abandoned = queue.abandoned();
+        self.is_wasting =
+            abandoned.requests > served.finished && self.learned().efficiency.is_some();
+        if !self.is_wasting {
+            self.prices.record(&served, seconds);
+            self.answers.learn(&served, self.prices.recent(), running, seconds);
+        }
         let has_served = served.prompt + served.generated > 0.0;
         if measured == 0 && unmeasured > 0 || seconds > LONGEST_GAP_SECONDS {
             return Measure { arrived: None, started: 0.0, served: has_served };
@@ -120,12 +132,13 @@ impl Meter {
         let scale = 1.0 + f64::from(unmeasured) / f64::from(measured.max(1));
         let started = served.work() * scale + self.answers.owe(&served, running * scale, seconds);
         self.price_waiting_answers(self.backlog(seen));
-        // A request runs on one replica, so over a cold start it is work for one at most. The
-        // first is for a replica that there is, or that it wakes.
+        // A request runs on one replica, so over a cold start it is work for one at most. The first
+        // to wait for a fleet that sleeps needs only the replica that it wakes.
         let work = |queue: RequestTotals| {
-            self.work_of(queue).min((queue.requests - 1.0).max(0.0) * cold_start)
+            let most_replicas = (queue.requests + f64::from(seen.ready()) - 1.0).max(0.0);
+            self.work_of(queue).min(most_replicas * cold_start)
         };
-        let queued = work(queue.after + queue.abandoned) - work(queue.before);
+        let queued = work(queue.after + abandoned) - work(queue.before);
         let dispatched = self.work_of(queue.dispatched);
         let arrived = self.arrivals.count(started, queued, dispatched, seen.ready(), seconds);
         Measure { arrived: Some(arrived), started, served: has_served }
@@ -167,24 +180,32 @@ impl Meter {
             return (new.served.prompt_tokens == 0.0 && new.is_idle()).then_some(());
         };
         let work_held = |reading: &Reading| {
-            let queue = (reading.prefill_tokens_in_queue, reading.decode_tokens_in_queue);
             let answers = reading.requests_running + reading.requests_waiting;
-            self.prices.work(queue.0, queue.1).unwrap_or(0.0)
-                + answers * self.answers.price().unwrap_or(0.0)
+            let (prefill, decode) =
+                (reading.prefill_tokens_in_queue, reading.decode_tokens_in_queue);
+            let each = self.answers.price().unwrap_or(0.0);
+            self.prices.work(prefill, decode).unwrap_or(0.0) + answers * each
         };
         let limit = self.sequence_limit.get();
         match track.update(new, read_at, limit, &mut self.peak_rates, work_held) {
             Update::Restarted => return None,
             Update::Unchanged => {}
             Update::Advanced { old, interval } => {
-                self.sequence_limit.observe(new, track.is_pinned(), read_at);
-                track.teach(&interval, &mut self.model);
+                let new = *track.reading();
+                if new.max_sequences.is_none() {
+                    self.sequence_limit.observe(&new, track.is_pinned(), read_at);
+                }
+                if !self.is_wasting {
+                    track.teach(&interval, &mut self.model);
+                }
                 // A gateway also holds requests while it finds out how many an engine can take.
-                let full = seen.held.longest_wait_seconds > FULL_AFTER_WAIT_SECONDS
-                    && replica.state.is_ready()
-                    && new.requests_running <= FILLING * old.requests_running.max(1.0);
+                let full = track.keeps_requests_waiting()
+                    || seen.held.longest_wait_seconds > FULL_AFTER_WAIT_SECONDS
+                        && replica.state.is_ready()
+                        && new.requests_running <= FILLING * old.requests_running.max(1.0);
                 changes.served += track.served(&interval, &self.model, full);
-                changes.queue.add_engine(&old, new, interval.abandoned, &self.prices);
+                let aborted = if full { interval.aborted } else { 0.0 };
+                changes.queue.add_engine(&old, &new, aborted, &self.prices);
             }
         }
         changes.running += track.reading().requests_running;

@@ -87,6 +87,11 @@ impl Prices {
         self.recent = recent;
     }
 
+    /// The prices stay until the next tokens are served.
+    pub(super) fn start_afresh(&mut self) {
+        self.recent = Served::default();
+    }
+
     pub(super) fn recent(&self) -> &Served {
         &self.recent
     }

@@ -16,14 +16,21 @@ const MEMORY_SECONDS: f64 = 7200.0;
 /// The pull towards the first guess. It decides only what the data cannot, as when every step
 /// has had the same batch.
 const RIDGE: f64 = 1e-4;
+/// An interval that the fit misses by more than so many usual errors counts for less, so that no
+/// single one moves it far. The usual error is of about so many intervals, and has a floor.
+const OUTLIER_ERRORS: f64 = 4.0;
+const ERROR_INTERVALS: f64 = 8.0;
+const LEAST_ERROR: f64 = 0.01;
 
-/// Least squares with no negative cost.
+/// Robust least squares with no negative cost.
 #[derive(Clone, Debug, Default)]
 pub(super) struct StepModel {
     products: [Vector; TERMS],
     with_busy: Vector,
     remembered: Option<Vector>,
     costs: Option<Vector>,
+    /// As a share of busy time.
+    usual_error: Option<f64>,
     has_news: bool,
 }
 
@@ -54,12 +61,26 @@ impl StepModel {
         let terms = [interval.steps, interval.prompt, interval.generated, interval.context];
         self.has_news = true;
         let kept = (1.0 - interval.busy_seconds / MEMORY_SECONDS).max(0.0);
-        for (row, term) in terms.iter().enumerate() {
+        let weight = self.weigh(&terms, interval.busy_seconds);
+        for (row, term) in terms.iter().map(|term| weight * term).enumerate() {
             self.with_busy[row] = self.with_busy[row] * kept + term * interval.busy_seconds;
             for (product, other) in self.products[row].iter_mut().zip(terms) {
                 *product = *product * kept + term * other;
             }
         }
+        if self.costs.is_none() {
+            self.refit();
+        }
+    }
+
+    fn weigh(&mut self, terms: &Vector, busy_seconds: f64) -> f64 {
+        let Some(costs) = self.costs else { return 1.0 };
+        let fitted: f64 = costs.iter().zip(terms).map(|(cost, term)| cost * term).sum();
+        let error = (fitted / busy_seconds - 1.0).abs();
+        let usual = self.usual_error.get_or_insert(1.0);
+        let bound = OUTLIER_ERRORS * usual.max(LEAST_ERROR);
+        *usual += (error.min(bound) - *usual) / ERROR_INTERVALS;
+        (bound / error).min(1.0).powi(4)
     }
 
     pub(super) fn refit(&mut self) {

@@ -1,7 +1,7 @@
 //! One replica from reading to reading.
 //!
-//! A reading that is impossible, or that alone would change the fleet's size, is set aside. If the
-//! next one agrees with it, it cost a second. If not, it never happened.
+//! Counters that are impossible, and gauges that alone would change the fleet's size, are set
+//! aside. If the next reading agrees with them, that cost a second. If not, they never happened.
 
 use weir_metrics::Reading;
 
@@ -16,7 +16,8 @@ const SAME_SCRAPE_SECONDS: f64 = 0.1;
 /// A counter of busy time may be this far ahead of the clock, as readings are not on the dot.
 const BUSY_SLACK_SECONDS: f64 = 2.0;
 /// A change in the work that a replica holds, in its own seconds, that needs a second reading.
-const SURPRISING_WORK: f64 = 1.0;
+/// It is the default target, so less cannot grow an idle fleet.
+const SURPRISING_WORK: f64 = 2.0;
 /// Readings in a row with requests waiting, after which a replica is full.
 const FULL_AFTER_READINGS: u32 = 3;
 /// Estimated counters lag each other, so their intervals are pooled up to this much busy time.
@@ -24,13 +25,15 @@ const POOLED_SECONDS: f64 = 4.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Track {
+    /// Since the meter last looked.
+    pub was_read: bool,
     /// The last that was believed.
     reading: Reading,
     read_at: f64,
-    /// When the reading that is set aside was taken.
+    /// When the counters that are set aside were read.
     doubted_at: Option<f64>,
-    /// The last reading confirmed a surprise, so another is no surprise.
-    in_burst: bool,
+    /// The last gauges were a surprise, so another confirms it.
+    was_surprised: bool,
     /// How long requests have run with no step ending. A long step is counted all at once.
     step_seconds: f64,
     waiting_streak: u32,
@@ -54,15 +57,11 @@ pub(super) enum Update {
 
 impl Track {
     pub(super) fn new(reading: Reading, read_at: f64) -> Self {
-        Self { reading, read_at, ..Self::default() }
+        Self { reading, read_at, was_read: true, ..Self::default() }
     }
 
     pub(super) fn reading(&self) -> &Reading {
         &self.reading
-    }
-
-    pub(super) fn read_at(&self) -> f64 {
-        self.read_at
     }
 
     pub(super) fn is_pinned(&self) -> bool {
@@ -78,6 +77,7 @@ impl Track {
         peak_rates: &mut PeakRates,
         work_held: impl Fn(&Reading) -> f64,
     ) -> Update {
+        self.was_read = true;
         if read_at - self.doubted_at.unwrap_or(self.read_at) < SAME_SCRAPE_SECONDS {
             return Update::Unchanged;
         }
@@ -85,16 +85,29 @@ impl Track {
         let counted = Interval::between(&self.reading, new, seconds, sequence_limit)
             .filter(|it| it.busy_seconds <= seconds + self.step_seconds + BUSY_SLACK_SECONDS);
         let possible = counted.filter(|interval| peak_rates.allow(interval));
-        let surprising = (work_held(new) - work_held(&self.reading)).abs() > SURPRISING_WORK;
-        let doubtful = possible.is_none() || surprising && !self.in_burst;
-        if self.doubted_at.take().is_none() && doubtful {
+        if self.doubted_at.take().is_none() && possible.is_none() {
             self.doubted_at = Some(read_at);
             return Update::Unchanged;
         }
         counted.inspect(|interval| peak_rates.learn(interval));
-        (self.read_at, self.in_burst) = (read_at, surprising);
-        let old = std::mem::replace(&mut self.reading, *new);
-        let Some(interval) = possible else { return Update::Restarted };
+        self.read_at = read_at;
+        let Some(mut interval) = possible else {
+            self.reading = *new;
+            return Update::Restarted;
+        };
+        // Answers that ended need not have been replaced, so such a fall is no surprise.
+        let ran = self.reading.requests_running;
+        let requests_running = new.requests_running.clamp(ran - interval.finished, ran);
+        let expected =
+            Reading { requests_running, served: new.served, cost: new.cost, ..self.reading };
+        let surprising = (work_held(new) - work_held(&expected)).abs() > SURPRISING_WORK;
+        let mut new = *new;
+        if !std::mem::replace(&mut self.was_surprised, surprising) && surprising {
+            new = expected;
+            interval =
+                Interval::between(&self.reading, &new, seconds, sequence_limit).unwrap_or(interval);
+        }
+        let old = std::mem::replace(&mut self.reading, new);
 
         let in_step = interval.busy_seconds == 0.0 && !new.is_idle();
         self.step_seconds = if in_step { self.step_seconds + seconds } else { 0.0 };
@@ -116,11 +129,15 @@ impl Track {
         }
     }
 
-    /// All the time of a replica that is `full`, or keeps requests waiting, is work.
+    pub(super) fn keeps_requests_waiting(&self) -> bool {
+        self.waiting_streak >= FULL_AFTER_READINGS
+    }
+
+    /// All the time of a replica that is `full` is work.
     pub(super) fn served(&mut self, interval: &Interval, model: &StepModel, full: bool) -> Served {
         self.shares = model.shares(interval).unwrap_or(self.shares);
         let Shares { prefill, decode, fixed } = self.shares;
-        let full = (full || self.waiting_streak >= FULL_AFTER_READINGS) && prefill + decode > 0.0;
+        let full = full && prefill + decode > 0.0;
         let busy = interval.busy_seconds / if full { prefill + decode } else { 1.0 };
         Served {
             prompt: interval.prompt,

@@ -78,7 +78,8 @@ fn assert_harmless(demand: f64, cost_counters: bool, fault: Fault) {
     sizes.extend(script.run(20));
     let moved = script.scaler.learned().decode_token_seconds.unwrap() / price;
     sizes.extend(script.run(460));
-    assert!(sizes.iter().all(|&now| now == size), "{fault:?} at {size} replicas: {sizes:?}");
+    sizes.dedup();
+    assert_eq!(sizes, [size], "{fault:?}");
     assert!((0.9..1.1).contains(&moved), "{fault:?} moved the price by {moved}");
 }
 

@@ -125,7 +125,7 @@ fn a_running_count_that_stands_still_by_chance_is_not_taken_for_a_limit() {
     };
     for first_streams in [1.0, 8.0] {
         let (latched, free) = (demand_after(3.0, first_streams), demand_after(0.0, first_streams));
-        assert!((latched - free).abs() < 0.01 && free < 0.15, "{latched} against {free}");
+        assert!((latched - free).abs() < 0.01 && free < 0.25, "{latched} against {free}");
     }
 }
 

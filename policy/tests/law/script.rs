@@ -155,8 +155,10 @@ impl Script {
         let (answer_tokens, stagger) = (self.answer_tokens, (index as f64 * 0.618).fract());
         let busy = streams.min(1.0);
         let steps = busy / (self.slowdown * (0.02 + 0.001 * streams));
+        let states_its_limit = cost_counters || self.demand.is_some();
         let reading = self.reading(index);
         reading.requests_running = streams;
+        reading.max_sequences = states_its_limit.then_some(FULL);
         reading.served.generated_tokens += steps * streams;
         reading.served.requests_finished =
             answer_tokens.map(|each| (reading.served.generated_tokens / each + stagger).floor());
@@ -164,7 +166,6 @@ impl Script {
             let cost = reading.cost.get_or_insert(CostCounters::default());
             cost.steps += steps;
             cost.busy_seconds += busy;
-            reading.max_sequences = Some(FULL);
         }
     }
 }

@@ -277,7 +277,10 @@ impl<'a> Engine<'a> {
     fn steps_until_full(&self) -> u64 {
         let free = self.profile.kv_cache_tokens.saturating_sub(self.kv_used);
         let may_run_out = !self.scheduling.reserves_output && self.running() > 1;
-        may_run_out.then(|| free.checked_div(self.decoding.len() as u64)).flatten().unwrap_or(u64::MAX)
+        may_run_out
+            .then(|| free.checked_div(self.decoding.len() as u64))
+            .flatten()
+            .unwrap_or(u64::MAX)
     }
 
     /// Sends the sequence that started last back to wait. It will be computed again.

@@ -31,7 +31,7 @@ fn a_killed_batch_job_neither_empties_the_fleet_nor_keeps_it_large() {
             let scenario = Scenario { engine, gateway, ..with_cold_start(10) };
             let outcome = weir(&trace, &impatient(seconds, 0, scenario));
             let changes = changes_after(&outcome, 900);
-            let context = format!("{engine}, gateway {gateway}, {seconds} s: {changes:#?}");
+            let context = format!("{engine}, gateway {gateway}, {seconds} s: {changes:?}");
             assert!(changes.iter().all(|change| change.to >= 3), "{context}");
             assert!(size_at(&outcome, 1020) <= 4, "{context}");
         }
@@ -44,7 +44,7 @@ fn a_retry_storm_is_forgotten_within_two_cold_starts() {
     let later = |request: &Request| Request { arrival: request.arrival + 900.0, ..*request };
     let trace = with_burst(&poisson(CHAT, 1500.0, |_| 2.3), storm.requests().iter().map(later));
     let outcome = weir(&trace, &impatient(4, 3, Scenario::default()));
-    assert!(outcome.failed > 0.0 && size_at(&outcome, 920 + 240) <= 4, "{:#?}", outcome.changes);
+    assert!(outcome.failed > 0.0 && size_at(&outcome, 920 + 240) <= 4, "{:?}", outcome.changes);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn clients_that_give_up_still_get_the_replicas_that_they_need() {
         let warm_up = Some(Duration::from_secs(900 + 2 * 120));
         let scenario = Scenario { engine, warm_up, ..Scenario::default() };
         let outcome = weir(&trace, &impatient(10, retries, scenario));
-        let context = format!("{engine}, {retries} retries: {:#?}", outcome.changes);
+        let context = format!("{engine}, {retries} retries: {:?}", outcome.changes);
         assert!(outcome.attainment >= 0.99 && size_at(&outcome, 2400) <= 10, "{context}");
     }
 }
@@ -81,24 +81,23 @@ fn a_burst_that_an_idle_vllm_has_room_for_buys_no_replica() {
     let profile = "llama-8b-h100".parse().unwrap();
     let scenario = Scenario { profile, initial_replicas: 1, ..Scenario::default() };
     let outcome = best(Policy::WeirOnVllm, &trace, &scenario);
-    assert!(outcome.changes.is_empty() && outcome.attainment == 1.0, "{:#?}", outcome.changes);
+    assert!(outcome.changes.is_empty() && outcome.attainment == 1.0, "{:?}", outcome.changes);
 }
 
 #[test]
 fn a_backlog_of_cached_prompts_asks_for_what_its_misses_need() {
-    // After the first, a request computes a tenth of its prompt.
-    let peak = |engine, prompt_tokens, prefix: Vec<u64>| {
-        let request =
-            |arrival| (Request { arrival, prompt_tokens, output_tokens: 1 }, prefix.clone());
-        let steady = (0..9000).map(|index| request(f64::from(index) / 10.0));
-        let heap = (0..20_000).map(|_| request(800.0));
-        let trace = Trace::with_prefixes(steady.chain(heap).collect()).unwrap();
-        let profile = "llama-8b-a100".parse().unwrap();
-        let scenario = Scenario { profile, engine, initial_replicas: 1, ..Scenario::default() };
-        weir(&trace, &scenario).changes.iter().map(|change| change.to).max().unwrap()
+    // A request computes a tenth of its prompt, so the backlog is five replicas' work for a cold
+    // start. Priced whole, it would be forty's.
+    let request = |arrival| {
+        (Request { arrival, prompt_tokens: 5120, output_tokens: 1 }, Vec::from_iter(0..9))
     };
+    let steady = poisson(CHAT, 900.0, |_| 0.5);
+    let steady = steady.requests().iter().map(|steady| request(steady.arrival));
+    let trace = Trace::with_prefixes(steady.chain((0..20_000).map(|_| request(800.0))).collect());
+    let (trace, profile) = (trace.unwrap(), "llama-8b-a100".parse().unwrap());
     for engine in [Engine::Weir, Engine::Vllm, Engine::Sglang] {
-        let (cached, short) = (peak(engine, 5120, (0..9).collect()), peak(engine, 512, Vec::new()));
-        assert!(cached.abs_diff(short) <= 2, "{engine}: {cached} against {short}");
+        let scenario = Scenario { profile, engine, initial_replicas: 1, ..Scenario::default() };
+        let peak = weir(&trace, &scenario).changes.iter().map(|change| change.to).max().unwrap();
+        assert!((4..=7).contains(&peak), "{engine}: {peak}");
     }
 }
