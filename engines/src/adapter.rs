@@ -1,5 +1,7 @@
 //! Makes a [`Reading`] of each scrape that has passed its engine's contract.
 
+use std::num::NonZeroU32;
+
 use serde_json::Value;
 use weir_metrics::Reading;
 
@@ -20,6 +22,13 @@ impl Default for AssumedLengths {
     }
 }
 
+/// What one step may hold, for each data-parallel engine, where the engine itself does not say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub max_sequences: Option<NonZeroU32>,
+    pub batch_tokens: Option<NonZeroU32>,
+}
+
 /// A JSON route that tells what the metrics leave out.
 pub(crate) struct SizesRoute {
     pub path: &'static str,
@@ -31,6 +40,19 @@ pub(crate) struct Sizes {
     pub token_capacity: Option<f64>,
     pub batch_token_budget: Option<f64>,
     pub max_sequences: Option<f64>,
+    /// Data-parallel ones, each with those limits.
+    pub engines: usize,
+}
+
+impl Sizes {
+    fn or(self, limits: Limits) -> Self {
+        let number = |limit: Option<NonZeroU32>| limit.map(|limit| limit.get().into());
+        Self {
+            batch_token_budget: self.batch_token_budget.or(number(limits.batch_tokens)),
+            max_sequences: self.max_sequences.or(number(limits.max_sequences)),
+            ..self
+        }
+    }
 }
 
 /// Follows one replica from scrape to scrape.
@@ -41,6 +63,7 @@ pub(crate) struct Sizes {
 pub struct Adapter {
     engine: Engine,
     assumed: AssumedLengths,
+    limits: Limits,
     sizes: Sizes,
     tracker: AnyTracker,
 }
@@ -65,7 +88,11 @@ impl Adapter {
             Engine::LlamaCpp => AnyTracker::LlamaCpp(Box::default()),
             Engine::Weir => AnyTracker::Weir(Box::default()),
         };
-        Self { engine, assumed, sizes: Sizes::default(), tracker }
+        Self { engine, assumed, limits: Limits::default(), sizes: Sizes::default(), tracker }
+    }
+
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, sizes: self.sizes.or(limits), ..self }
     }
 
     /// `now_seconds` is when the scrape was taken, on any steady clock.
@@ -97,7 +124,7 @@ impl Adapter {
     pub fn learn_sizes(&mut self, body: &[u8]) {
         let route = self.engine.definition().sizes.as_ref();
         let sizes = route.and_then(|route| (route.read)(&serde_json::from_slice(body).ok()?));
-        self.sizes = sizes.unwrap_or_default();
+        self.sizes = sizes.unwrap_or_default().or(self.limits);
     }
 }
 

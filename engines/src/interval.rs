@@ -1,6 +1,6 @@
 //! What an engine's reader is given: the change between two scrapes.
 
-use weir_metrics::Reading;
+use weir_metrics::{CostCounters, Reading};
 
 use crate::adapter::Sizes;
 use crate::{AssumedLengths, Scrape};
@@ -74,6 +74,17 @@ impl<C> Interval<'_, C> {
     pub(crate) fn batch_size(&self, now: &Reading) -> f64 {
         let (old, new) = (self.before.requests_running, now.requests_running);
         if old > 0.0 && new > 0.0 { old.midpoint(new) } else { old.max(new).max(1.0) }
+    }
+}
+
+/// Data-parallel engines read as one, whose step is a step of each of them.
+pub(crate) fn side_by_side(reading: Reading, engines: usize) -> Reading {
+    let engines = engines.max(1) as f64;
+    Reading {
+        batch_token_budget: reading.batch_token_budget.map(|each| each * engines),
+        max_sequences: reading.max_sequences.map(|each| each * engines),
+        cost: reading.cost.map(|cost| CostCounters { steps: cost.steps / engines, ..cost }),
+        ..reading
     }
 }
 

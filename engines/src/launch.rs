@@ -1,5 +1,7 @@
 //! How an engine is started and stopped.
 
+use crate::Limits;
+
 /// What a Model asks of each replica.
 pub struct Replica<'a> {
     pub weights: Weights<'a>,
@@ -40,6 +42,9 @@ pub struct Launch {
     pub(crate) served_names: ServedNames,
     /// The flag that spreads the model over several GPUs, then all that say how to split it.
     pub(crate) parallel_flags: &'static [&'static str],
+    /// The flags that set its [`Limits`], if it tells those nowhere else.
+    pub(crate) max_sequences_flag: Option<&'static str>,
+    pub(crate) batch_tokens_flag: Option<&'static str>,
     pub(crate) args: &'static [&'static str],
     pub(crate) cpu_args: &'static [&'static str],
     pub(crate) gpu_args: &'static [&'static str],
@@ -71,6 +76,8 @@ impl Launch {
         host_flag: "--host",
         served_names: ServedNames::All("--served-model-name"),
         parallel_flags: &[],
+        max_sequences_flag: None,
+        batch_tokens_flag: None,
         args: &[],
         cpu_args: &[],
         gpu_args: &[],
@@ -106,7 +113,7 @@ impl Launch {
         }
         args.extend(self.metrics_flag.map(str::to_owned));
         args.extend(owned(self.args));
-        let is_unset = |flag: &&str| replica.values(flag).is_empty();
+        let is_unset = |flag: &&str| values(replica.args, flag).is_empty();
         let device = if replica.gpus > 0 { self.gpu_args } else { self.cpu_args };
         if device.first().is_some_and(is_unset) {
             args.extend(owned(device));
@@ -119,6 +126,15 @@ impl Launch {
         }
         args.extend_from_slice(replica.args);
         Ok(args)
+    }
+
+    /// Those that the user's own arguments set.
+    pub fn limits(&self, args: &[String]) -> Limits {
+        let number = |flag| values(args, flag).last()?.parse().ok();
+        Limits {
+            max_sequences: self.max_sequences_flag.and_then(number),
+            batch_tokens: self.batch_tokens_flag.and_then(number),
+        }
     }
 
     fn weights_args(&self, weights: Weights<'_>) -> Result<Vec<String>, &'static str> {
@@ -135,16 +151,13 @@ impl Launch {
     }
 }
 
-impl<'a> Replica<'a> {
-    /// What the user's own arguments give to `flag`, as `flag value` or `flag=value`.
-    pub(crate) fn values(&self, flag: &str) -> Vec<&'a str> {
-        let args = self.args;
-        let value = |(at, arg): (usize, &'a String)| match arg.strip_prefix(flag)? {
-            "" => Some(args.get(at + 1).map_or("", String::as_str)),
-            rest => rest.strip_prefix('='),
-        };
-        args.iter().enumerate().filter_map(value).collect()
-    }
+/// What `args` give to `flag`, as `flag value` or `flag=value`.
+pub(crate) fn values<'a>(args: &'a [String], flag: &str) -> Vec<&'a str> {
+    let value = |(at, arg): (usize, &'a String)| match arg.strip_prefix(flag)? {
+        "" => Some(args.get(at + 1).map_or("", String::as_str)),
+        rest => rest.strip_prefix('='),
+    };
+    args.iter().enumerate().filter_map(value).collect()
 }
 
 fn owned(args: &[&str]) -> Vec<String> {

@@ -28,7 +28,7 @@ use std::sync::LazyLock;
 
 use weir_metrics::exposition::Exposition;
 
-pub use adapter::{Adapter, AssumedLengths};
+pub use adapter::{Adapter, AssumedLengths, Limits};
 pub use launch::{Launch, Replica, Weights};
 pub use scrape::Scrape;
 

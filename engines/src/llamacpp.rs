@@ -34,6 +34,7 @@ pub(crate) const DEFINITION: Definition = Definition {
         // A request beyond its HTTP threads waits where no gauge sees it, and blocks /metrics.
         args: &["--threads-http", "256"],
         gpu_args: &["--n-gpu-layers", "999"],
+        batch_tokens_flag: Some("--batch-size"),
         ..Launch::USUAL
     },
     admits: false,
@@ -144,6 +145,7 @@ fn sizes(slots: &Value) -> Option<Sizes> {
     Some(Sizes {
         token_capacity: slots.iter().map(|slot| size(&slot["n_ctx"])).sum(),
         batch_token_budget: None,
+        engines: 1,
         max_sequences: Some(slots.len() as f64),
     })
 }

@@ -8,7 +8,7 @@ use weir_metrics::{CostCounters, Reading, TokenCounters};
 
 use crate::adapter::{Sizes, SizesRoute, size};
 use crate::averages::Averages;
-use crate::interval::{Interval, Read, counter_set, ratio};
+use crate::interval::{Interval, Read, counter_set, ratio, side_by_side};
 use crate::launch::ServedNames;
 use crate::names::{Dialect, Retired};
 use crate::row::{Labels, Row, counters, expand, gauges, histograms};
@@ -187,7 +187,7 @@ impl Read for Reader {
             context_tokens: generated * self.averages.context(context, now.requests_running),
         });
         let embeds = total.ended_prompt > 0.0 && total.ended_generated + total.decoded == 0.0;
-        self.averages.complete(now, !embeds, interval)
+        side_by_side(self.averages.complete(now, !embeds, interval), interval.sizes.engines)
     }
 }
 
@@ -212,6 +212,7 @@ fn token_capacity(scrape: &impl Scrape, usage: Option<f64>) -> Option<f64> {
 fn sizes(info: &Value) -> Option<Sizes> {
     Some(Sizes {
         token_capacity: None,
+        engines: info["internal_states"].as_array().map_or(1, Vec::len),
         batch_token_budget: size(&info["chunked_prefill_size"])
             .or_else(|| size(&info["max_prefill_tokens"])),
         max_sequences: size(&info["internal_states"][0]["effective_max_running_requests_per_dp"]),

@@ -124,6 +124,7 @@ fn sizes(info: &Value) -> Option<Sizes> {
     Some(Sizes {
         token_capacity: tokens,
         batch_token_budget: tokens,
+        engines: 1,
         max_sequences: size(&info["max_batch_requests"]),
     })
 }

@@ -29,6 +29,8 @@ pub(crate) const DEFINITION: Definition = Definition {
         host_flag: "--hostname",
         served_names: ServedNames::Ignored,
         parallel_flags: &["--num-shard"],
+        max_sequences_flag: Some("--max-batch-size"),
+        batch_tokens_flag: Some("--max-batch-prefill-tokens"),
         ..Launch::USUAL
     },
     admits: false,

@@ -6,7 +6,7 @@
 use weir_metrics::{CostCounters, Reading, TokenCounters};
 
 use crate::averages::Averages;
-use crate::interval::{Interval, Read, counter_set, sharing_a_step};
+use crate::interval::{Interval, Read, counter_set, sharing_a_step, side_by_side};
 use crate::names::{Dialect, Presence, Retired};
 use crate::row::{Labels, Row, counters, expand, gauges, histograms};
 use crate::{Definition, Launch, Scrape};
@@ -37,6 +37,8 @@ pub(crate) const DEFINITION: Definition = Definition {
             "--pipeline-parallel-size",
             "-pp",
         ],
+        max_sequences_flag: Some("--max-num-seqs"),
+        batch_tokens_flag: Some("--max-num-batched-tokens"),
         ..Launch::USUAL
     },
     admits: false,
@@ -251,7 +253,8 @@ impl Read for Reader {
             busy_seconds: busy_seconds(scrape, &now, interval),
             context_tokens: gain.generated * self.averages.context(in_cache, now.requests_running),
         });
-        self.averages.complete(now, total.generated > 0.0 || total.prompt == 0.0, interval)
+        let generates = total.generated > 0.0 || total.prompt == 0.0;
+        side_by_side(self.averages.complete(now, generates, interval), scrape.series(RUNNING))
     }
 }
 

@@ -6,6 +6,7 @@ use weir_metrics::exposition::MetricType;
 use weir_metrics::{CostCounters, Reading, TokenCounters};
 
 use crate::interval::{Interval, Read, counter_set};
+use crate::launch::values;
 use crate::names::{Dialect, Known, Presence, Retired};
 use crate::{Definition, Launch, Replica, Scrape};
 
@@ -29,7 +30,7 @@ pub(crate) const DEFINITION: Definition = Definition {
 };
 
 fn refusal(replica: &Replica<'_>) -> Option<&'static str> {
-    let off_the_gpu = replica.values("--device").iter().any(|device| *device != "cuda");
+    let off_the_gpu = values(replica.args, "--device").iter().any(|device| *device != "cuda");
     match replica.gpus {
         2.. => Some("Weir's engine uses one GPU per replica; for more, set engine.type: VLLM"),
         1 if off_the_gpu => Some(

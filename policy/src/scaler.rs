@@ -75,7 +75,7 @@ impl Scaler {
 
     /// Drops the prices and the cold start, for a fleet whose replicas are now of another kind.
     pub fn forget_replica_type(&mut self) {
-        self.meter = Meter::default();
+        (self.meter, self.abandonment) = Default::default();
         self.cold_starts = ColdStarts::default();
     }
 

@@ -16,6 +16,7 @@ mod metrics;
 mod monitor;
 mod routes;
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use clap::Parser;
 use tokio::sync::watch;
 use weir_check::{Engine, Schema};
-use weir_engines::{Adapter, AssumedLengths};
+use weir_engines::{Adapter, AssumedLengths, Limits};
 use weir_service::{ConnectionLimits, LogArgs};
 
 use client::{EngineClient, EngineUrl};
@@ -66,6 +67,12 @@ struct Args {
         default_value_t = AssumedLengths::default().output
     )]
     assumed_output_tokens: u32,
+    /// The most sequences that the engine runs at once, if it does not say
+    #[arg(long, env = "WEIR_MAX_SEQUENCES", value_name = "N")]
+    max_sequences: Option<NonZeroU32>,
+    /// The most tokens in one of its steps, if it does not say
+    #[arg(long, env = "WEIR_BATCH_TOKENS", value_name = "N")]
+    batch_tokens: Option<NonZeroU32>,
     #[command(flatten)]
     log: LogArgs,
 }
@@ -92,7 +99,8 @@ async fn run(args: Args) -> std::io::Result<()> {
     let client = EngineClient::new(args.engine_url);
     let assumed =
         AssumedLengths { prompt: args.assumed_prompt_tokens, output: args.assumed_output_tokens };
-    let adapter = Adapter::new(args.engine_type, assumed);
+    let limits = Limits { max_sequences: args.max_sequences, batch_tokens: args.batch_tokens };
+    let adapter = Adapter::new(args.engine_type, assumed).with_limits(limits);
     let inspector = Inspector::new(args.engine_type, client.metrics_url(), adapter, schema);
     let state = routes::State {
         monitor: Monitor::start(client, inspector, metrics.clone()),

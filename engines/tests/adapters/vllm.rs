@@ -125,3 +125,17 @@ fn hits_counted_before_their_prompt_do_not_lower_the_computed_tokens() {
     };
     assert_eq!([computed(100, 20), computed(100, 60), computed(150, 60)], [80.0, 80.0, 90.0]);
 }
+
+#[test]
+fn data_parallel_engines_read_as_one_with_the_limits_of_all() {
+    let body = r#"
+        vllm:num_requests_running{engine="0"} 1
+        vllm:num_requests_running{engine="1"} 1
+        vllm:iteration_tokens_total_count{engine="0"} 50
+        vllm:iteration_tokens_total_count{engine="1"} 50"#;
+    let limits = weir_engines::Limits { max_sequences: 8.try_into().ok(), batch_tokens: None };
+    let mut adapter =
+        weir_engines::Adapter::new(Engine::Vllm, Default::default()).with_limits(limits);
+    let reading = adapter.read(&weir_metrics::exposition::Exposition::parse(body).unwrap(), 0.0);
+    assert_eq!((reading.max_sequences, cost(&reading).steps), (Some(16.0), 50.0));
+}

@@ -10,6 +10,7 @@ use weir_crds::{
     ENGINE_CONTAINER, ENGINE_PORT, MODEL_ANNOTATION, Model, ModelSpec, PodDefaults,
     SIDECAR_CONTAINER, SIDECAR_PORT, Source,
 };
+use weir_engines::Limits;
 
 use super::engines::{SOURCE_MOUNT, engine_args, launch};
 use super::merge::merge;
@@ -67,7 +68,7 @@ fn render(model: &Model, defaults: &PodDefaults) -> Result<Value, InvalidSpec> {
         template["spec"]["tolerations"] =
             json!([{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]);
     }
-    if Version::of(defaults) >= Some(Version::EvictableVolumes) {
+    if Version::of(defaults) >= Some(Version::Second) {
         let scratch = volumes.iter().filter(|volume| volume.get("emptyDir").is_some());
         let names: Vec<_> = scratch.filter_map(|volume| volume["name"].as_str()).collect();
         template["metadata"]["annotations"][SAFE_TO_EVICT] = names.join(",").into();
@@ -161,6 +162,14 @@ fn sidecar(spec: &ModelSpec, defaults: &PodDefaults, mounts: Vec<Value>) -> Valu
         format!("--engine-type={}", spec.engine.kind.engine().name()),
     ];
     args.extend((!mounts.is_empty()).then(|| format!("--dashboards={DASHBOARDS_MOUNT}")));
+    // Not flags, which a sidecar that the user has held at an older release would refuse.
+    let Limits { max_sequences, batch_tokens } = launch(spec).limits(&spec.engine.args);
+    let limits = [("WEIR_MAX_SEQUENCES", max_sequences), ("WEIR_BATCH_TOKENS", batch_tokens)];
+    let limits = limits.into_iter().filter(|_| Version::of(defaults) >= Some(Version::Second));
+    let mut env = vec![json!({"name": "WEIR_LOG_FORMAT", "value": defaults.log_format})];
+    env.extend(
+        limits.filter_map(|(name, limit)| Some(json!({"name": name, "value": limit?.to_string()}))),
+    );
     json!({
         "name": SIDECAR_CONTAINER,
         "restartPolicy": "Always",
@@ -168,7 +177,7 @@ fn sidecar(spec: &ModelSpec, defaults: &PodDefaults, mounts: Vec<Value>) -> Valu
         "imagePullPolicy": defaults.image_pull_policy,
         "command": ["/usr/local/bin/weir-sidecar"],
         "args": args,
-        "env": [{"name": "WEIR_LOG_FORMAT", "value": defaults.log_format}],
+        "env": env,
         "ports": [{"name": "metrics", "containerPort": SIDECAR_PORT}],
         "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "256Mi"}},
         "volumeMounts": mounts,

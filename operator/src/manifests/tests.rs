@@ -248,3 +248,11 @@ fn a_rollout_without_surge_may_take_one_replica_down() {
     let strategy = &deployment(json!({"rollout": {"maxSurge": 0}}))["strategy"];
     assert_eq!(strategy["rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
 }
+
+#[test]
+fn the_sidecar_is_told_the_limits_that_vllm_does_not_export() {
+    let args = ["--max-num-seqs=4", "--max-num-seqs", "8", "--max-num-batched-tokens=8k"];
+    let pod = pod(json!({"engine": {"type": "VLLM", "args": args}}));
+    let limits = &pod["initContainers"][0]["env"].as_array().unwrap()[1..];
+    assert_eq!(limits, [json!({"name": "WEIR_MAX_SEQUENCES", "value": "8"})]);
+}

@@ -8,12 +8,13 @@ use weir_crds::PodDefaults;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Version {
     First = 1,
-    /// Tells the cluster autoscaler that our `emptyDir` volumes hold nothing worth a node.
-    EvictableVolumes = 2,
+    /// Tells the cluster autoscaler that our `emptyDir` volumes hold nothing worth a node, and the
+    /// sidecar what limits `engine.args` set.
+    Second = 2,
 }
 
 impl Version {
-    pub(super) const ALL: [Self; 2] = [Self::First, Self::EvictableVolumes];
+    pub(super) const ALL: [Self; 2] = [Self::First, Self::Second];
     pub(crate) const LATEST: Self = Self::ALL[Self::ALL.len() - 1];
 
     /// `None` for one that this release does not know.
