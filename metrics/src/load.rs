@@ -213,6 +213,7 @@ impl RequestTotals {
 impl Add for RequestTotals {
     type Output = Self;
 
+    #[inline]
     fn add(self, other: Self) -> Self {
         self.zip_with(other, f64::add)
     }
@@ -221,6 +222,7 @@ impl Add for RequestTotals {
 impl Sub for RequestTotals {
     type Output = Self;
 
+    #[inline]
     fn sub(self, other: Self) -> Self {
         self.zip_with(other, f64::sub)
     }
@@ -229,6 +231,7 @@ impl Sub for RequestTotals {
 impl Mul<f64> for RequestTotals {
     type Output = Self;
 
+    #[inline]
     fn mul(self, factor: f64) -> Self {
         self.zip_with(self, |total, _| total * factor)
     }

@@ -16,6 +16,7 @@ const PREFIX: [&str; 1] = ["hashids"];
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// How far down the header may be, under a title.
 const HEADER_WITHIN_LINES: usize = 50;
+const ROWS_AT_ONCE: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Rows {
@@ -56,33 +57,31 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 }
 
 fn read_table(mut table: Table, text: &str, separator: u8, lines_above: u64) -> Result<Rows, Flaw> {
-    let (mut reader, mut row) = (reader(text, separator), csv::StringRecord::new());
-    let mut header = None;
-    loop {
-        let more = reader.read_record(&mut row);
-        let line = lines_above + row.position().map_or(1, |position| line_of(position, text));
-        if !more.map_err(|error| Flaw { line, problem: error.to_string() })? {
-            return table.finish();
+    let mut reader = reader(text, separator);
+    let line =
+        |position: Option<&csv::Position>| lines_above + position.map_or(1, |p| line_of(p, text));
+    let mut fill = |rows: &mut Vec<csv::StringRecord>| {
+        for index in 0..rows.len() {
+            let more = reader.read_record(&mut rows[index]);
+            if !more.map_err(|e| Flaw { line: line(e.position()), problem: e.to_string() })? {
+                rows.truncate(index);
+                break;
+            }
         }
-        let header = header.get_or_insert_with(|| row.clone());
-        let first = row.get(0).unwrap_or("").trim_start();
-        let is_note = first.starts_with("# ") || row.len() == 1 && first.starts_with(['#', '`']);
-        // Files joined end to end repeat their header.
-        let same_as_header = row.get(table.places[0]) == header.get(table.places[0]);
-        if same_as_header || is_note || row.iter().all(|cell| cell.trim().is_empty()) {
-            continue;
-        }
-        if row.iter().skip(header.len()).any(|cell| !cell.trim().is_empty()) {
-            let problem = format!(
-                "the row has {} cells and the header {}; quote any cell that holds the separator",
-                row.len(),
-                header.len()
-            );
-            return Err(Flaw { line, problem });
-        }
-        let cell = |place| row.get(place).unwrap_or("");
-        table.push(table.places.map(cell), table.prefix_place.map(cell), line)?;
+        Ok(())
+    };
+    let [mut rows, mut next] = [(); 2].map(|()| vec![csv::StringRecord::new(); ROWS_AT_ONCE]);
+    fill(&mut rows)?;
+    let header = rows.first().cloned().unwrap_or_default();
+    while !rows.is_empty() {
+        // Splitting rows takes about as long as reading their cells, so the two share the time.
+        let push =
+            || rows.iter().try_for_each(|row| table.push_row(row, &header, line(row.position())));
+        let (pushed, filled) = rayon::join(push, || fill(&mut next));
+        pushed.and(filled)?;
+        std::mem::swap(&mut rows, &mut next);
     }
+    table.finish()
 }
 
 /// A row's position is where the row before it stopped, which may be some line ends earlier.
@@ -152,6 +151,34 @@ impl Table {
         let columns = [(0, time), (1, Kind::Tokens), (2, Kind::Tokens)]
             .map(|(index, kind)| Column::new(names[places[index]].trim(), kind, prefers_point));
         Some(Self { places, columns, prefix_place: find(&PREFIX), prefixes: Vec::new(), rows: 0 })
+    }
+
+    fn push_row(
+        &mut self,
+        row: &csv::StringRecord,
+        header: &csv::StringRecord,
+        line: u64,
+    ) -> Result<(), Flaw> {
+        let first = row.get(0).unwrap_or("").trim_start();
+        let is_note = first.starts_with("# ") || row.len() == 1 && first.starts_with(['#', '`']);
+        // Files joined end to end repeat their header.
+        let same_as_header = row.get(self.places[0]) == header.get(self.places[0]);
+        if same_as_header
+            || is_note
+            || first.is_empty() && row.iter().all(|cell| cell.trim().is_empty())
+        {
+            return Ok(());
+        }
+        if (header.len()..row.len()).any(|place| !row[place].trim().is_empty()) {
+            let problem = format!(
+                "the row has {} cells and the header {}; quote any cell that holds the separator",
+                row.len(),
+                header.len()
+            );
+            return Err(Flaw { line, problem });
+        }
+        let cell = |place| row.get(place).unwrap_or("");
+        self.push(self.places.map(cell), self.prefix_place.map(cell), line)
     }
 
     fn push(&mut self, cells: [&str; 3], prefix: Option<&str>, line: u64) -> Result<(), Flaw> {

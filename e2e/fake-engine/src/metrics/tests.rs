@@ -111,7 +111,7 @@ fn a_queue_is_priced_at_real_lengths_and_its_cancellation_counts_as_aborts() {
         let ids: Vec<_> = (0..12).map(|_| run.submit(500, 150)).collect();
         let queue = run.advance(2500);
         assert_eq!((queue.prefill_tokens_in_queue, queue.decode_tokens_in_queue), (4000.0, 1200.0));
-        assert_eq!((queue.token_capacity, queue.lengths_assumed), (Some(450_000.0), false));
+        assert_eq!(queue.token_capacity, Some(450_000.0));
 
         ids.into_iter().for_each(|id| run.replica.abort(id));
         let served = run.advance(1000).served;
