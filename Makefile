@@ -8,7 +8,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 export CARGO WEIR_CACHE
 export PATH := $(WEIR_CACHE)/bin:$(WEIR_CACHE)/python/bin:$(PATH)
 
-.PHONY: help demo demo-local test lint test-rust test-alerts test-cluster test-install build images bench-hpa
+.PHONY: help demo demo-local test lint test-rust test-alerts test-cluster test-install build images bench-hpa bench-capacity
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -58,3 +58,6 @@ images: ## Pack the release images into target/images, with no container engine
 
 bench-hpa: build ## Replay one burst against Weir and against the real HPA
 	e2e/run.sh python -m benchmarks.hpa_comparison
+
+bench-capacity: build ## Compare the capacity that is learned with a real engine's throughput
+	e2e/run.sh python -m benchmarks.capacity

@@ -2,9 +2,8 @@
 //! I/O here and time is an argument, so the operator and the simulator run the same code.
 //!
 //! ```text
-//! Observation ─► Meter ─► Demand ─┬─► Forecast + Drift, Shortfall ─► plan ─┬─► Decision
-//!                  │              └─► Surge ─────────► the backlog's need ─┘
-//!          StepModel, Answers
+//! Observation ─► Meter ─► demand ─┬─► Forecast + Drift, Shortfall ─► plan ─┬─► Decision
+//!                                 └─► Surge ─────────► the backlog's need ─┘
 //! ```
 //!
 //! Work is measured in replica-seconds: the time it would take a replica whose every step was

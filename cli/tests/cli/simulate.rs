@@ -61,6 +61,33 @@ fn a_setup_that_a_real_fleet_could_not_have_gets_a_warning() {
 }
 
 #[test]
+fn only_a_measured_profile_caches_prefixes_and_a_flag_overrides_its_number() {
+    let row = |index| {
+        let (millis, ids) = (index * 100 + index * index % 97, "[1, 2, 3, 4, 5, 6, 7, 8, 9]");
+        format!(
+            r#"{{"timestamp": {millis}, "input_length": 5000, "output_length": 1, "hash_ids": {ids}}}"#
+        )
+    };
+    let trace = (0..3000).map(row).collect::<Vec<_>>().join("\n");
+    let demand = |args: &str| {
+        let (_, output) = simulate(&trace, &format!("--policy weir --format json {args}"));
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        report["results"][0]["meanDemandReplicas"].as_f64().unwrap()
+    };
+    // Ten prompts a second, of which 392 tokens are not in a whole block.
+    assert!(demand("--prefill-token-time 100us") > 4.5);
+    let cached = demand("--prefill-token-time 100us --profile llama-8b-h100 --engine sglang");
+    assert!((0.35..0.55).contains(&cached), "{cached}");
+}
+
+#[test]
+fn clients_that_give_up_are_reported() {
+    let (_, output) =
+        simulate(&trace(), "--policy fixed=1 --client-timeout 10s --client-retries 1");
+    assert!(String::from_utf8(output.stdout).unwrap().contains("Under fixed, clients gave up on"));
+}
+
+#[test]
 fn bad_input_exits_with_2_and_names_its_cause() {
     let broken = "seconds,prompt_tokens,output_tokens\n0,10,10\n1,ten,10\n";
     for (trace, args, cause) in [
@@ -69,6 +96,10 @@ fn bad_input_exits_with_2_and_names_its_cause() {
         (&trace(), "--plot trace.csv", "ends in .svg"),
         (&trace(), "--min-replicas 9 --max-replicas 3", "no fewer than"),
         (&trace(), "--warm-up 1h", "shorten it"),
+        (&trace(), "--profile h100", "llama-8b-h100"),
+        (&trace(), "--engine triton", "sglang"),
+        (&trace(), "--client-timeout 0s", "at least 0.1 s"),
+        (&trace(), "--client-retries 2", "--client-timeout"),
     ] {
         let (_folder, output) = simulate(trace, args);
         let message = String::from_utf8(output.stderr).unwrap();

@@ -34,6 +34,21 @@ fn tables_are_read_however_they_were_saved() {
 }
 
 #[test]
+fn a_prompts_whole_blocks_keep_their_ids_in_json_and_in_a_table() {
+    let json = r#"{"timestamp": 9, "input_length": 1100, "output_length": 1, "hash_ids": [7, 9, 3]}
+        {"timestamp": 5, "input_length": 600, "output_length": 1}
+        {"timestamp": 0, "input_length": 1024, "output_length": 1, "hash_ids": [7, 8]}"#;
+    let table =
+        "timestamp;input_length;output_length;Hash IDs\n9;1100;1;[7, 9, 3]\n5;600;1\n0;1024;1;7 8";
+    for text in [json, table] {
+        let trace = Trace::parse(text.as_bytes()).unwrap();
+        let [first, none, last] = [0, 1, 2].map(|index| trace.prefix(index));
+        assert_eq!([first.len(), none.len(), last.len()], [2, 0, 2], "{text}");
+        assert!(first[0] == last[0] && first[1] != last[1], "{text}");
+    }
+}
+
+#[test]
 fn utf16_is_known_by_its_byte_order_mark() {
     let text = "\u{feff}seconds\tprompt_tokens\toutput_tokens\r\n0\t1\t2\r\n";
     let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
