@@ -76,6 +76,7 @@ impl Estimator {
             None => self.output.expected(usize::MAX, false),
         };
         Demand {
+            streamed: false,
             // Never zero: a held request must show in the gauge that wakes its Model.
             prefill_tokens: (prefill_tokens.ceil() as u64).max(1),
             decode_tokens: each.saturating_mul(answers(request)).min(MOST_DECODE_TOKENS) as u64,

@@ -122,7 +122,7 @@ impl State {
 
     fn leave(&mut self, ticket: Ticket) {
         self.sleepers.remove(&ticket);
-        self.pool.leave(ticket);
+        self.pool.leave(ticket, weir_queue::Ending::Failed, Instant::now());
     }
 
     /// A Model may hold no more bytes than the gateway has free, so backlogs, however many,
@@ -186,7 +186,7 @@ impl Place {
     /// A good answer has begun.
     pub(crate) fn began(&self) {
         self.queue.metrics.time_to_first_token.observe(self.arrived.elapsed().as_secs_f64());
-        self.queue.update(|pool| pool.began(self.ticket));
+        self.queue.update(|pool| pool.began(self.ticket, Instant::now()));
     }
 
     pub(crate) fn served(&mut self, usage: Usage) {

@@ -4,6 +4,7 @@
 pub mod catalogue;
 pub mod exposition;
 mod load;
+mod objective;
 mod output_estimate;
 mod registry;
 
@@ -11,5 +12,6 @@ pub use load::{
     CostCounters, Fault, FaultReason, GatewayCounters, GatewayLoad, HeldLoad, Load, Reading,
     RequestTotals, TokenCounters,
 };
+pub use objective::{Objective, Outcomes};
 pub use output_estimate::OutputEstimate;
 pub use registry::Registry;

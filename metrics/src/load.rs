@@ -8,6 +8,8 @@ use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Outcomes;
+
 /// A sidecar's answer: a validated reading of its engine, or why there is none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -117,7 +119,7 @@ impl Reading {
 }
 
 /// No count or gauge is anywhere near the limit, and sums of such numbers stay finite.
-fn are_counts(numbers: impl IntoIterator<Item = f64>) -> bool {
+pub(crate) fn are_counts(numbers: impl IntoIterator<Item = f64>) -> bool {
     numbers.into_iter().all(|number| (0.0..1e18).contains(&number))
 }
 
@@ -179,6 +181,9 @@ pub struct GatewayCounters {
     pub arrived: RequestTotals,
     /// Ended before any answer began: the client gave up, or the gateway or an engine refused.
     pub abandoned: RequestTotals,
+    /// Counted only while the Model has an objective.
+    #[serde(default)]
+    pub outcomes: Outcomes,
 }
 
 /// Some requests, and the tokens that were expected of them on arrival.
@@ -243,7 +248,7 @@ impl HeldLoad {
     }
 
     pub fn is_plausible(&self) -> bool {
-        let GatewayCounters { arrived, abandoned } = self.counters.unwrap_or_default();
+        let GatewayCounters { arrived, abandoned, outcomes } = self.counters.unwrap_or_default();
         are_counts([
             self.prefill_tokens_in_queue,
             self.decode_tokens_in_queue,
@@ -252,6 +257,7 @@ impl HeldLoad {
             self.longest_wait_seconds,
         ]) && arrived.is_plausible()
             && abandoned.is_plausible()
+            && outcomes.is_plausible()
     }
 }
 

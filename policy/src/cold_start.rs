@@ -27,6 +27,10 @@ impl ColdStarts {
         self.planned
     }
 
+    pub(crate) fn longest(&self) -> f64 {
+        self.recent.iter().copied().reduce(f64::max).unwrap_or(BEFORE_ANY_START)
+    }
+
     pub(crate) fn seconds(&self) -> f64 {
         self.planned.unwrap_or(BEFORE_ANY_START).clamp(1.0, LONGEST_PLANNED)
     }

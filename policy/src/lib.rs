@@ -13,6 +13,7 @@
 //! docs/scaling.md describes.
 
 mod abandonment;
+mod attainment;
 mod cold_start;
 mod decision;
 mod drift;
@@ -34,9 +35,11 @@ mod shortfall;
 mod surge;
 mod victims;
 
+pub use attainment::{Attainment, Verdict};
 pub use decision::{Decision, Limit, LimitReason};
 pub use learned::Learned;
 pub use observation::{Observation, Replica, ReplicaState, Sample};
 pub use scaler::Scaler;
 pub use settings::{Settings, Target};
 pub use victims::removal_order;
+pub use weir_metrics::{Objective, Outcomes};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::abandonment::Abandonment;
+use crate::attainment::AttainmentRecord;
 use crate::cold_start::ColdStarts;
 use crate::limit::Limits;
 use crate::meter::Meter;
@@ -11,7 +12,9 @@ use crate::plan::{Conditions, Plan, Planner};
 use crate::queue::Queue;
 use crate::reason::Cause;
 use crate::surge::{Need, Scene, Surge};
-use crate::{Decision, Learned, Observation, ReplicaState, Settings};
+use crate::{
+    Attainment, Decision, Learned, Objective, Observation, Outcomes, ReplicaState, Settings,
+};
 
 /// Observations that come closer together than this are decided on, but not measured.
 const SHORTEST_TICK_SECONDS: f64 = 0.2;
@@ -29,6 +32,8 @@ pub struct Scaler {
     plan: Plan,
     surge: Surge,
     limits: Limits,
+    outcomes: Outcomes,
+    record: AttainmentRecord,
     clocks: Option<Clocks>,
 }
 
@@ -73,6 +78,24 @@ impl Scaler {
         self.cold_starts.record(took.as_secs_f64());
     }
 
+    /// The longest of the recent cold starts: how early a schedule must begin.
+    pub fn longest_cold_start(&self) -> Duration {
+        Duration::from_secs_f64(self.cold_starts.longest())
+    }
+
+    /// Call with the requests that were judged since the last call, before `decide`.
+    pub fn record_outcomes(&mut self, outcomes: Outcomes) {
+        if outcomes.is_plausible() {
+            self.outcomes = self.outcomes + outcomes;
+        }
+    }
+
+    /// How the requests of about the last six hours have fared. It stays the same while the Model
+    /// is idle.
+    pub fn attainment(&self, objective: &Objective) -> Attainment {
+        self.record.against(objective)
+    }
+
     /// Drops the prices and the cold start, for a fleet whose replicas are now of another kind.
     pub fn forget_replica_type(&mut self) {
         (self.meter, self.abandonment) = Default::default();
@@ -87,6 +110,7 @@ impl Scaler {
         let mut clocks = self.clocks.unwrap_or(first);
         let found = self.observe(settings, seen, &mut clocks);
 
+        self.record.add(std::mem::take(&mut self.outcomes), desired >= settings.max_replicas, 1.0);
         let idle_seconds = now - clocks.active;
         let timed_out =
             settings.min_replicas == 0 && idle_seconds > settings.idle_timeout.as_secs_f64();
@@ -94,7 +118,9 @@ impl Scaler {
             true => (0, 0, Cause::Idle { seconds: idle_seconds }),
             false => self.size(desired, &found, &clocks.pace),
         };
-        let replicas = size.max(settings.min_replicas).min(settings.max_replicas);
+        let replicas = size
+            .max(settings.min_replicas.max(settings.scheduled_replicas))
+            .min(settings.max_replicas);
         if replicas != desired {
             clocks.pace.record_change(now, replicas > desired, &self.planner.forecast);
         }

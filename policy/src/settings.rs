@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+use weir_metrics::Objective;
+
 /// A Model's `spec.autoscaling`. It may change between any two decisions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
     pub min_replicas: u32,
     pub max_replicas: u32,
+    /// The minimum that a schedule asks for now, or within one cold start; 0 outside its windows.
+    pub scheduled_replicas: u32,
+    /// Has no effect under an `objective`, from which a target follows.
     pub target: Target,
+    pub objective: Option<Objective>,
     /// How long demand must stay low before the fleet shrinks. `None` lets it follow from the
     /// cold start, which is what a mistaken shrink costs.
     pub scale_down_delay: Option<Duration>,
@@ -32,6 +38,8 @@ impl Settings {
         Self {
             min_replicas: 1,
             max_replicas,
+            scheduled_replicas: 0,
+            objective: None,
             target: Target::QueueDelay(Duration::from_secs(2)),
             scale_down_delay: None,
             idle_timeout: Duration::from_secs(15 * 60),

@@ -7,57 +7,34 @@
 //! ```
 //!
 //! A request is bound to a replica only when that replica has room, so one that starts later
-//! finds the whole backlog here, in order of arrival.
+//! finds the whole backlog here.
 
 mod pace;
 mod replica;
+mod request;
 mod routing;
 #[cfg(test)]
 mod tests;
+mod verdict;
+mod waiting;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use weir_metrics::{GatewayCounters, HeldLoad, Reading, RequestTotals};
+use weir_metrics::{GatewayCounters, HeldLoad, Objective, Reading};
 
 use pace::Pace;
 pub use pace::Setback;
 pub use replica::Endpoint;
 use replica::{Replica, Shape};
+use request::Request;
+pub use request::{Demand, Ticket};
 pub use routing::Conversation;
 use routing::Homes;
-
-/// A request's place in line. Lower tickets go first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(u64);
-
-/// What a request is expected to cost.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Demand {
-    pub prefill_tokens: u64,
-    pub decode_tokens: u64,
-    /// What an engine's request gauges count it as: one for each choice, prompt or input.
-    pub sequences: u64,
-    /// The memory that it takes while it waits.
-    pub bytes: u64,
-    pub conversation: Option<Conversation>,
-}
-
-impl Demand {
-    fn tokens(&self) -> u64 {
-        self.prefill_tokens + self.decode_tokens
-    }
-
-    fn totals(&self) -> RequestTotals {
-        RequestTotals {
-            requests: 1.0,
-            prefill_tokens: self.prefill_tokens as f64,
-            decode_tokens: self.decode_tokens as f64,
-        }
-    }
-}
+pub use verdict::Ending;
+pub use waiting::Backlog;
+use waiting::{Next, Waiting};
 
 /// Where to send a request, and the value for its admission header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,58 +43,31 @@ pub struct Offer {
     pub max_queue_tokens: u64,
 }
 
-/// Totals over the waiting requests, kept as they come and go.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Backlog {
-    pub requests: u64,
-    pub prefill_tokens: u64,
-    pub decode_tokens: u64,
-    pub bytes: u64,
-}
-
-impl Backlog {
-    pub fn tokens(&self) -> u64 {
-        self.prefill_tokens + self.decode_tokens
-    }
-
-    fn add(&mut self, demand: &Demand) {
-        self.requests += 1;
-        self.prefill_tokens += demand.prefill_tokens;
-        self.decode_tokens += demand.decode_tokens;
-        self.bytes += demand.bytes;
-    }
-
-    fn remove(&mut self, demand: &Demand) {
-        self.requests -= 1;
-        self.prefill_tokens -= demand.prefill_tokens;
-        self.decode_tokens -= demand.decode_tokens;
-        self.bytes -= demand.bytes;
-    }
-}
-
-#[derive(Debug)]
-struct Entry {
-    demand: Demand,
-    arrived: Instant,
-    last_offered: Instant,
-    /// The replica that last failed this request.
-    failed_on: Option<SocketAddr>,
-    has_begun: bool,
-}
-
 #[derive(Debug, Default)]
 pub struct Pool {
     /// The ready replicas, and former ones that still have requests of ours, by address.
     replicas: Vec<Replica>,
-    waiting: BTreeMap<Ticket, Entry>,
-    placed: FxHashMap<Ticket, (Entry, SocketAddr)>,
-    backlog: Backlog,
+    waiting: Waiting,
+    placed: FxHashMap<Ticket, (Request, SocketAddr)>,
+    objective: Option<Objective>,
+    prefill_price: PrefillPrice,
     counters: GatewayCounters,
     homes: Homes,
     /// Replicas of a Model are alike, so what one reports holds for the next to start.
     shape: Shape,
     mean_request_tokens: f64,
     tickets_issued: u64,
+}
+
+/// Seconds for each prompt token; zero while that is unknown.
+#[derive(Clone, Copy, Debug, Default)]
+struct PrefillPrice(f64);
+
+impl PrefillPrice {
+    fn time(self, demand: &Demand) -> Duration {
+        let prompt_tokens = demand.prefill_tokens as f64 / demand.sequences.max(1) as f64;
+        Duration::try_from_secs_f64(self.0 * prompt_tokens).unwrap_or_default()
+    }
 }
 
 impl Pool {
@@ -140,86 +90,108 @@ impl Pool {
         self.replicas.iter().filter(|replica| replica.ready).count()
     }
 
+    /// Without an objective, requests go in order of arrival and none is judged.
+    pub fn set_objective(&mut self, objective: Option<Objective>) {
+        self.objective = objective;
+    }
+
+    /// What the autoscaler has learned that one prompt token takes.
+    pub fn set_prefill_token_seconds(&mut self, seconds: Option<f64>) {
+        self.prefill_price = PrefillPrice(seconds.filter(|s| *s <= 1.0).unwrap_or(0.0));
+    }
+
     pub fn join(&mut self, demand: Demand, now: Instant) -> Ticket {
         self.tickets_issued += 1;
         let weight = self.tickets_issued.min(Self::MEMORY) as f64;
         self.mean_request_tokens += (demand.tokens() as f64 - self.mean_request_tokens) / weight;
 
         let ticket = Ticket(self.tickets_issued);
-        self.backlog.add(&demand);
         self.counters.arrived = self.counters.arrived + demand.totals();
-        self.waiting.insert(
-            ticket,
-            Entry { demand, arrived: now, last_offered: now, failed_on: None, has_begun: false },
-        );
+        let request = Request {
+            demand,
+            arrived: now,
+            last_offered: now,
+            began: None,
+            failed_on: None,
+            found_no_replica: !self.replicas.iter().any(|replica| replica.ready),
+        };
+        self.waiting.insert(ticket, request);
         ticket
     }
 
-    /// Places the first request in line, if a replica has room. Call it until it is `None`.
+    /// Places the next request, if a replica has room. Call it until it is `None`.
     pub fn dispatch(&mut self, now: Instant) -> Option<(Ticket, Offer)> {
-        let first = self.waiting.first_entry()?;
-        let place = routing::choose(&self.replicas, first.get(), &self.homes, &self.shape, now)?;
+        let prefill = |demand: &Demand| self.prefill_price.time(demand);
+        let Next { ticket, request, gives_way } =
+            self.waiting.next(self.objective.as_ref(), prefill, now)?;
+        let has_room = |replica: &Replica| replica.has_room(&self.shape, gives_way, now);
+        let place = routing::choose(&self.replicas, request, &self.homes, has_room)?;
         let replica = &mut self.replicas[place];
         let engine = replica.address();
-        let (ticket, mut entry) = first.remove_entry();
-        entry.last_offered = now;
-        replica.in_flight.add(&entry.demand);
+        let mut request = self.waiting.remove(ticket)?;
+        request.last_offered = now;
+        replica.in_flight.add(&request.demand);
         replica.pace.offered(now);
-        self.backlog.remove(&entry.demand);
-        self.placed.insert(ticket, (entry, engine));
-        let max_queue_tokens = self.shape.queue_allowance(self.mean_request_tokens);
+        self.placed.insert(ticket, (request, engine));
+        let max_queue_tokens =
+            if gives_way { 0 } else { self.shape.queue_allowance(self.mean_request_tokens) };
         Some((ticket, Offer { engine, max_queue_tokens }))
     }
 
-    /// The replica sent the first byte of an answer: it has the prefix, and its queue moved.
-    pub fn began(&mut self, ticket: Ticket) {
-        let Some((entry, engine)) = self.placed.get_mut(&ticket) else { return };
-        if let Some(conversation) = entry.demand.conversation {
+    /// The replica sent a first token, or the start of an answer that is not streamed: it has the
+    /// prefix, and its queue moved.
+    pub fn began(&mut self, ticket: Ticket, now: Instant) {
+        let Some((request, engine)) = self.placed.get_mut(&ticket) else { return };
+        if request.began.is_some() {
+            return;
+        }
+        request.began = Some(now);
+        if let Some(conversation) = request.demand.conversation {
             self.homes.remember(conversation, *engine);
         }
         if let Some(replica) = find(&mut self.replicas, *engine) {
-            if !std::mem::replace(&mut entry.has_begun, true) {
-                replica.in_flight.begin(&entry.demand);
-            }
+            replica.in_flight.begin(&request.demand);
             replica.pace.answered();
         }
     }
 
-    /// Returns a placed request to the place in line that it had.
+    /// Returns a placed request to the place in the queue that it had.
     pub fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
-        let Some((mut entry, engine)) = self.placed.remove(&ticket) else { return };
-        self.release(&entry, engine, |pace| pace.set_back(setback, entry.last_offered, now));
-        entry.has_begun = false;
+        let Some((mut request, engine)) = self.placed.remove(&ticket) else { return };
+        self.release(&request, engine, |pace| pace.set_back(setback, request.last_offered, now));
+        request.began = None;
         if setback != Setback::Full {
-            entry.failed_on = Some(engine);
+            request.failed_on = Some(engine);
         }
-        self.backlog.add(&entry.demand);
-        self.waiting.insert(ticket, entry);
+        self.waiting.insert(ticket, request);
     }
 
-    /// The request ended, or its client went away.
-    pub fn leave(&mut self, ticket: Ticket) {
-        let entry = if let Some((entry, engine)) = self.placed.remove(&ticket) {
-            self.release(&entry, engine, Pace::room_made);
-            entry
-        } else if let Some(entry) = self.waiting.remove(&ticket) {
-            self.backlog.remove(&entry.demand);
-            entry
+    pub fn leave(&mut self, ticket: Ticket, ending: Ending, now: Instant) {
+        let (request, placed) = if let Some((request, engine)) = self.placed.remove(&ticket) {
+            self.release(&request, engine, Pace::room_made);
+            (request, true)
+        } else if let Some(request) = self.waiting.remove(ticket) {
+            (request, false)
         } else {
             return;
         };
-        if !entry.has_begun {
-            self.counters.abandoned = self.counters.abandoned + entry.demand.totals();
+        if request.began.is_none() {
+            self.counters.abandoned = self.counters.abandoned + request.demand.totals();
+        }
+        if let Some(objective) = &self.objective {
+            let prefill = self.prefill_price.time(&request.demand);
+            let outcome = verdict::judge(objective, &request, placed, prefill, ending, now);
+            self.counters.outcomes = self.counters.outcomes + outcome;
         }
     }
 
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
-        self.waiting.contains_key(&ticket)
+        self.waiting.contains(ticket)
     }
 
     /// When the passing of time alone may let a waiting request go.
     pub fn next_chance(&self, now: Instant) -> Option<Instant> {
-        if self.waiting.is_empty() {
+        if self.backlog().requests == 0 {
             return None;
         }
         let replicas = self.replicas.iter().filter(|replica| replica.ready);
@@ -228,7 +200,7 @@ impl Pool {
 
     /// The replicas whose sidecars should be asked now. Each must be answered by `observe`.
     pub fn readings_wanted(&mut self) -> Vec<Endpoint> {
-        if self.waiting.is_empty() && self.placed.is_empty() {
+        if self.backlog().requests == 0 && self.placed.is_empty() {
             return Vec::new();
         }
         self.replicas.iter_mut().filter_map(Replica::ask).collect()
@@ -245,26 +217,26 @@ impl Pool {
     }
 
     pub fn backlog(&self) -> Backlog {
-        self.backlog
+        self.waiting.backlog()
     }
 
     /// `None` until the first request.
     pub fn load(&self, now: Instant) -> Option<HeldLoad> {
-        let waited = |entry: &Entry| now.saturating_duration_since(entry.arrived).as_secs_f64();
+        let backlog = self.backlog();
         (self.tickets_issued > 0).then(|| HeldLoad {
-            prefill_tokens_in_queue: self.backlog.prefill_tokens as f64,
-            decode_tokens_in_queue: self.backlog.decode_tokens as f64,
-            requests_waiting: self.backlog.requests as f64,
+            prefill_tokens_in_queue: backlog.prefill_tokens as f64,
+            decode_tokens_in_queue: backlog.decode_tokens as f64,
+            requests_waiting: backlog.requests as f64,
             requests_in_flight: self.placed.len() as f64,
-            longest_wait_seconds: self.waiting.values().next().map_or(0.0, waited),
+            longest_wait_seconds: self.waiting.longest_wait(now).as_secs_f64(),
             counters: Some(self.counters),
         })
     }
 
     /// Takes a request off its replica, and tells the replica's pace why.
-    fn release(&mut self, entry: &Entry, engine: SocketAddr, tell: impl FnOnce(&mut Pace)) {
+    fn release(&mut self, request: &Request, engine: SocketAddr, tell: impl FnOnce(&mut Pace)) {
         let Some(replica) = find(&mut self.replicas, engine) else { return };
-        replica.in_flight.remove(&entry.demand, entry.has_begun);
+        replica.in_flight.remove(&request.demand, request.began.is_some());
         tell(&mut replica.pace);
         if replica.is_drained() {
             self.replicas.retain(|replica| !replica.is_drained());

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use weir_metrics::Reading;
 
-use crate::Demand;
 use crate::pace::Pace;
+use crate::request::Demand;
 
 /// Where a ready pod listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,9 +96,10 @@ impl Replica {
         self.endpoint.engine
     }
 
-    pub(crate) fn has_room(&self, shape: &Shape, now: Instant) -> bool {
+    /// A request that `gives_way` is not sent to wait in an engine.
+    pub(crate) fn has_room(&self, shape: &Shape, gives_way: bool, now: Instant) -> bool {
         self.ready
-            && (self.endpoint.admits || self.is_under_cap(shape))
+            && (self.endpoint.admits || (self.keeping_up || !gives_way) && self.is_under_cap(shape))
             && self.pace.closed_until(now).is_none()
     }
 

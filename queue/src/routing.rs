@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
-use std::time::Instant;
 
-use super::Entry;
-use super::replica::{Replica, Shape};
+use crate::replica::Replica;
+use crate::request::Request;
 
 /// Requests that begin alike, and so can share an engine's prefix cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,16 +44,14 @@ impl Homes {
 /// Returns a place in `replicas`.
 pub(crate) fn choose(
     replicas: &[Replica],
-    entry: &Entry,
+    request: &Request,
     homes: &Homes,
-    shape: &Shape,
-    now: Instant,
+    has_room: impl Fn(&Replica) -> bool,
 ) -> Option<usize> {
-    let has_room = |replica: &Replica| replica.has_room(shape, now);
     // A request returns to the replica that failed it only when no other has room, since
     // waiting for a better one would hold up the whole line.
     let has_choice = |failed: &_| replicas.iter().any(|r| r.address() != *failed && has_room(r));
-    let avoided = entry.failed_on.filter(has_choice);
+    let avoided = request.failed_on.filter(has_choice);
     let is_candidate = |replica: &Replica| Some(replica.address()) != avoided && has_room(replica);
 
     let (mut idlest, mut least) = (None, u64::MAX);
@@ -63,11 +60,13 @@ pub(crate) fn choose(
             (idlest, least) = (Some(place), replica.in_flight.tokens);
         }
     }
-    let (Some(_), Some(conversation)) = (idlest, entry.demand.conversation) else { return idlest };
+    let (Some(_), Some(conversation)) = (idlest, request.demand.conversation) else {
+        return idlest;
+    };
 
     let home = homes.of(conversation);
     let prefix_is_cached = home.is_some() || conversation.continued;
-    let worth_of_prefix = if prefix_is_cached { 2 * entry.demand.tokens() } else { 0 };
+    let worth_of_prefix = if prefix_is_cached { 2 * request.demand.tokens() } else { 0 };
     let overloaded_above = least + least / 4 + worth_of_prefix;
     let candidates = replicas.iter().enumerate().filter(|(_, replica)| {
         replica.in_flight.tokens <= overloaded_above && is_candidate(replica)

@@ -65,13 +65,13 @@ impl Bench {
     fn start(&mut self, demand: Demand) -> (Ticket, SocketAddr) {
         self.pool.join(demand, self.now);
         let (ticket, offer) = self.pool.dispatch(self.now).unwrap();
-        self.pool.began(ticket);
+        self.pool.began(ticket, self.now);
         (ticket, offer.engine)
     }
 
     fn serve(&mut self, demand: Demand) -> SocketAddr {
         let (ticket, engine) = self.start(demand);
-        self.pool.leave(ticket);
+        self.pool.leave(ticket, Ending::Cancelled, self.now);
         engine
     }
 }
@@ -108,7 +108,7 @@ fn a_full_replica_is_asked_ever_less_often_but_at_once_when_a_request_ends() {
         pauses.push((bench.pool.next_chance(bench.now).unwrap() - bench.now).as_millis());
     }
     assert_eq!(pauses, [20, 40, 80, 160, 320, 320]);
-    bench.pool.leave(running);
+    bench.pool.leave(running, Ending::Cancelled, bench.now);
     assert_eq!(bench.offers().len(), 1);
 }
 
@@ -160,7 +160,7 @@ fn a_conversation_stays_home_until_its_replica_is_overloaded_and_then_settles_an
 
     let placed: Vec<_> = bench.pool.placed.keys().copied().collect();
     assert!(placed.contains(&ticket));
-    placed.into_iter().for_each(|ticket| bench.pool.leave(ticket));
+    placed.into_iter().for_each(|ticket| bench.pool.leave(ticket, Ending::Cancelled, bench.now));
     assert_eq!(bench.serve(turn(7, true)), refuge);
 }
 
@@ -201,7 +201,7 @@ fn another_engine_gets_double_while_it_keeps_up_and_then_just_above_its_running_
     bench.pool.observe(address(1), Some(&counts(8, 0)));
     assert_eq!(bench.fill(), 8);
     bench.pool.observe(address(1), Some(&counts(10, 6)));
-    tickets[..6].iter().for_each(|ticket| bench.pool.leave(*ticket));
+    tickets[..6].iter().for_each(|ticket| bench.pool.leave(*ticket, Ending::Cancelled, bench.now));
     assert_eq!(bench.fill(), 1);
 }
 
@@ -219,9 +219,9 @@ fn each_answer_that_begins_opens_the_cap_of_an_idle_engine_before_any_reading() 
     let mut bench = Bench::with(1, false);
     let tickets = bench.hold(100);
     assert_eq!(bench.fill(), 8);
-    tickets[..8].iter().for_each(|ticket| bench.pool.began(*ticket));
+    tickets[..8].iter().for_each(|ticket| bench.pool.began(*ticket, bench.now));
     assert_eq!(bench.fill(), 8);
-    tickets[8..16].iter().for_each(|ticket| bench.pool.began(*ticket));
+    tickets[8..16].iter().for_each(|ticket| bench.pool.began(*ticket, bench.now));
     assert_eq!(bench.fill(), 16);
 }
 
@@ -264,9 +264,9 @@ fn a_request_counts_as_abandoned_if_it_leaves_before_its_answer_begins() {
     let mut bench = Bench::with(1, true);
     bench.serve(tokens(100));
     let held = bench.hold(3);
-    bench.pool.leave(held[1]);
+    bench.pool.leave(held[1], Ending::Cancelled, bench.now);
     bench.offers();
-    bench.pool.leave(held[0]);
+    bench.pool.leave(held[0], Ending::Cancelled, bench.now);
     let counters = bench.pool.load(bench.now).unwrap().counters.unwrap();
     assert_eq!((counters.arrived.requests, counters.arrived.prefill_tokens), (4.0, 396.0));
     assert_eq!(counters.abandoned, tokens(100).totals() * 2.0);
@@ -313,6 +313,7 @@ fn happening() -> impl Strategy<Value = Happening> {
             decode_tokens,
             sequences: 1,
             bytes: 4 * prefill_tokens,
+            streamed: true,
             conversation: conversation.map(|(key, continued)| Conversation { key, continued }),
         },
     );
@@ -329,16 +330,16 @@ fn happening() -> impl Strategy<Value = Happening> {
 }
 
 fn assert_totals_match_a_recount(pool: &Pool) {
-    let mut backlog = Backlog::default();
-    pool.waiting.values().for_each(|entry| backlog.add(&entry.demand));
-    assert_eq!(pool.backlog, backlog);
+    let tokens: u64 = pool.waiting.iter().map(|(_, request)| request.demand.tokens()).sum();
+    let Backlog { requests, .. } = pool.backlog();
+    assert_eq!((pool.backlog().tokens(), requests), (tokens, pool.waiting.iter().count() as u64));
     let engines: Vec<_> = pool.replicas.iter().map(Replica::address).collect();
     assert!(pool.placed.values().all(|(_, engine)| engines.contains(engine)));
     for (engine, replica) in engines.iter().zip(&pool.replicas) {
         let mut in_flight = replica::InFlight::default();
         for (entry, _) in pool.placed.values().filter(|(_, placed_on)| placed_on == engine) {
             in_flight.add(&entry.demand);
-            if entry.has_begun {
+            if entry.began.is_some() {
                 in_flight.begin(&entry.demand);
             }
         }
@@ -368,18 +369,18 @@ proptest! {
                 Happening::Observe(id, r, w) => pool.observe(address(id), Some(&counts(r, w))),
                 Happening::Wait(milliseconds) => *now += Duration::from_millis(milliseconds),
                 _ if alive.is_empty() => {}
-                Happening::Begin(i) => pool.began(*i.get(&alive)),
+                Happening::Begin(i) => pool.began(*i.get(&alive), *now),
                 Happening::PutBack(i, setback) => pool.put_back(*i.get(&alive), setback, *now),
-                Happening::Leave(i) => pool.leave(alive.remove(i.index(alive.len()))),
+                Happening::Leave(i) => pool.leave(alive.remove(i.index(alive.len())), Ending::Cancelled, *now),
             }
             for (ticket, offer) in bench.offers() {
                 prop_assert!(fleet.iter().any(|endpoint| endpoint.engine == offer.engine));
-                prop_assert!(bench.pool.waiting.keys().all(|behind| *behind > ticket));
+                prop_assert!(bench.pool.waiting.iter().all(|(behind, _)| *behind > ticket));
             }
             let Bench { pool, now } = &bench;
-            let room = pool.replicas.iter().any(|replica| replica.has_room(&pool.shape, *now));
-            prop_assert!(pool.waiting.is_empty() || !room, "a request waits beside a free replica");
-            prop_assert_eq!(pool.waiting.len() + pool.placed.len(), alive.len());
+            let room = pool.replicas.iter().any(|replica| replica.has_room(&pool.shape, false, *now));
+            prop_assert!(pool.backlog().requests == 0 || !room, "a request waits beside a free replica");
+            prop_assert_eq!(pool.backlog().requests as usize + pool.placed.len(), alive.len());
             assert_totals_match_a_recount(pool);
         }
 
@@ -387,9 +388,9 @@ proptest! {
         while !alive.is_empty() {
             bench.fill();
             prop_assert!(!bench.pool.placed.is_empty(), "the line is stuck");
-            let Bench { pool, .. } = &mut bench;
+            let Bench { pool, now } = &mut bench;
             let ended: Vec<_> = alive.extract_if(.., |ticket| !pool.is_waiting(*ticket)).collect();
-            ended.into_iter().for_each(|ticket| pool.leave(ticket));
+            ended.into_iter().for_each(|ticket| pool.leave(ticket, Ending::Cancelled, *now));
         }
         assert_totals_match_a_recount(&bench.pool);
         let load = bench.pool.load(bench.now).unwrap_or_default();

@@ -54,13 +54,14 @@ struct Relay<'a, 'b, L>(&'a mut Gateway<'b>, &'a mut L);
 
 impl<L: Listener> Listener for Relay<'_, '_, L> {
     fn first_token(&mut self, job: &Job, now: f64) {
-        job.ticket.into_iter().for_each(|ticket| self.0.began(ticket));
+        job.ticket.into_iter().for_each(|ticket| self.0.began(ticket, now));
         self.1.first_token(job, now);
     }
 
-    fn finished(&mut self, job: &Job) {
-        job.ticket.into_iter().for_each(|ticket| self.0.leave(ticket));
-        self.1.finished(job);
+    fn finished(&mut self, job: &Job, now: f64) {
+        let tokens = job.request.output_tokens;
+        job.ticket.into_iter().for_each(|ticket| self.0.finished(ticket, tokens, now));
+        self.1.finished(job, now);
     }
 }
 
@@ -122,7 +123,7 @@ impl<'a> Fleet<'a> {
     /// The client of a request that has had no token hangs up.
     pub(crate) fn cancel(&mut self, request: usize, route: Route) {
         let holders = match route {
-            Route::Gateway(ticket) if self.gateway.cancel(ticket) => 0..0,
+            Route::Gateway(ticket) if self.gateway.cancel(ticket, self.now) => 0..0,
             Route::Gateway(_) => 0..self.pods.len(),
             Route::Pod(id) => self.index_of(id).map_or(0..0, |index| index..index + 1),
         };

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use weir_metrics::{HeldLoad, Reading};
-use weir_queue::{Backlog, Conversation, Demand, Endpoint, Pool, Setback, Ticket};
+use weir_queue::{Backlog, Conversation, Demand, Ending, Endpoint, Pool, Setback, Ticket};
 
 use crate::engine::Job;
 
@@ -44,6 +44,7 @@ impl<'a> Gateway<'a> {
             decode_tokens: job.expected_output.into(),
             sequences: 1,
             bytes: 0,
+            streamed: true,
             conversation: job
                 .prefix
                 .get(OPENING_BLOCKS - 1)
@@ -70,17 +71,18 @@ impl<'a> Gateway<'a> {
         self.waiting.insert(self.place_of(ticket), job);
     }
 
-    pub(crate) fn began(&mut self, ticket: Ticket) {
-        self.pool.began(ticket);
+    pub(crate) fn began(&mut self, ticket: Ticket, now: f64) {
+        self.pool.began(ticket, self.instant(now));
     }
 
-    pub(crate) fn leave(&mut self, ticket: Ticket) {
-        self.pool.leave(ticket);
+    pub(crate) fn finished(&mut self, ticket: Ticket, output_tokens: u32, now: f64) {
+        let ending = Ending::Served { output_tokens: Some(output_tokens.into()) };
+        self.pool.leave(ticket, ending, self.instant(now));
     }
 
     /// The client has gone. Returns whether its request was still here.
-    pub(crate) fn cancel(&mut self, ticket: Ticket) -> bool {
-        self.pool.leave(ticket);
+    pub(crate) fn cancel(&mut self, ticket: Ticket, now: f64) -> bool {
+        self.pool.leave(ticket, Ending::Cancelled, self.instant(now));
         self.take(ticket).is_some()
     }
 

@@ -64,7 +64,7 @@ impl Listener for Tally {
         }
     }
 
-    fn finished(&mut self, job: &Job) {
+    fn finished(&mut self, job: &Job, _: f64) {
         self.outputs.record(job.request.output_tokens as usize);
     }
 }

@@ -223,6 +223,8 @@ fn settings(spec: &Autoscaling) -> Settings {
     let tokens = spec.target_tokens_in_queue.map(|tokens| Target::TokensInQueue(tokens as f64));
     let delay = spec.max_queue_delay.as_ref().map(|delay| Target::QueueDelay(delay.get()));
     Settings {
+        scheduled_replicas: 0,
+        objective: None,
         min_replicas: count(spec.min_replicas),
         target: tokens.or(delay).unwrap_or(defaults.target),
         scale_down_delay: spec.scale_down_delay.as_ref().map(DurationText::get),

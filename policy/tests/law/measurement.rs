@@ -30,7 +30,11 @@ fn a_killed_batch_job_leaves_the_fleet_at_the_size_that_it_had() {
                 prefill_tokens_in_queue: (arrived - abandoned).prefill_tokens,
                 decode_tokens_in_queue: (arrived - abandoned).decode_tokens,
                 requests_waiting: (arrived - abandoned).requests,
-                counters: gateway_counts.then_some(GatewayCounters { arrived, abandoned }),
+                counters: gateway_counts.then_some(GatewayCounters {
+                    arrived,
+                    abandoned,
+                    ..Default::default()
+                }),
                 ..HeldLoad::default()
             };
             for _ in 0..seconds {
@@ -54,7 +58,8 @@ fn requests_that_give_up_in_the_queue_count_as_demand() {
     for second in 0..60 {
         let abandoned = each_second * f64::from(second);
         script.hold(5000.0);
-        script.held.counters = Some(GatewayCounters { arrived: abandoned * 3.0, abandoned });
+        script.held.counters =
+            Some(GatewayCounters { arrived: abandoned * 3.0, abandoned, ..Default::default() });
         script.tick();
         demand += if second >= 10 { script.scaler.demand().unwrap() / 50.0 } else { 0.0 };
     }

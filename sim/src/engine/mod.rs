@@ -38,7 +38,7 @@ pub(crate) struct Job<'a> {
 /// What an engine tells the world as a step ends.
 pub(crate) trait Listener {
     fn first_token(&mut self, job: &Job, now: f64);
-    fn finished(&mut self, job: &Job);
+    fn finished(&mut self, job: &Job, now: f64);
 }
 
 /// How engines' schedulers differ.
@@ -203,7 +203,7 @@ impl<'a> Engine<'a> {
             self.free(key, length);
             let done = self.sequences.remove(key);
             self.totals.add_finished(&done, now);
-            listener.finished(&done.job);
+            listener.finished(&done.job, now);
         }
     }
 

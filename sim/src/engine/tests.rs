@@ -15,7 +15,7 @@ impl Listener for Heard {
     fn first_token(&mut self, _: &Job, now: f64) {
         self.first_tokens.push(now);
     }
-    fn finished(&mut self, _: &Job) {
+    fn finished(&mut self, _: &Job, _: f64) {
         self.finished += 1;
     }
 }

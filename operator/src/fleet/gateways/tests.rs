@@ -57,7 +57,11 @@ fn counters(requests: f64) -> GatewayCounters {
         prefill_tokens: 100.0 * requests,
         decode_tokens: 10.0 * requests,
     };
-    GatewayCounters { arrived: totals(requests), abandoned: totals(requests / 2.0) }
+    GatewayCounters {
+        arrived: totals(requests),
+        abandoned: totals(requests / 2.0),
+        ..Default::default()
+    }
 }
 
 #[test]

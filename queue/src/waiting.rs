@@ -1,0 +1,117 @@
+//! The requests that wait for a replica, and which of them is next.
+//!
+//! In order of arrival, an overload of a tenth soon makes every request late. So under an
+//! objective a request that can no longer be on time steps aside for those that can, until it has
+//! waited `max_late_wait`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use weir_metrics::Objective;
+
+use crate::request::{Demand, Request, Ticket};
+
+/// Totals over the waiting requests, kept as they come and go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub requests: u64,
+    pub prefill_tokens: u64,
+    pub decode_tokens: u64,
+    pub bytes: u64,
+}
+
+impl Backlog {
+    pub fn tokens(&self) -> u64 {
+        self.prefill_tokens + self.decode_tokens
+    }
+
+    fn add(&mut self, demand: &Demand) {
+        self.requests += 1;
+        self.prefill_tokens += demand.prefill_tokens;
+        self.decode_tokens += demand.decode_tokens;
+        self.bytes += demand.bytes;
+    }
+
+    fn remove(&mut self, demand: &Demand) {
+        self.requests -= 1;
+        self.prefill_tokens -= demand.prefill_tokens;
+        self.decode_tokens -= demand.decode_tokens;
+        self.bytes -= demand.bytes;
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Waiting {
+    in_order: BTreeMap<Ticket, Request>,
+    late: BTreeMap<Ticket, Request>,
+    backlog: Backlog,
+}
+
+/// The request to offer next.
+pub(crate) struct Next<'a> {
+    pub ticket: Ticket,
+    pub request: &'a Request,
+    /// It may take only room that is free now, since one that is on time may be about to come.
+    pub gives_way: bool,
+}
+
+impl Waiting {
+    pub(crate) fn insert(&mut self, ticket: Ticket, request: Request) {
+        self.backlog.add(&request.demand);
+        self.in_order.insert(ticket, request);
+    }
+
+    pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<Request> {
+        let request = self.in_order.remove(&ticket).or_else(|| self.late.remove(&ticket))?;
+        self.backlog.remove(&request.demand);
+        Some(request)
+    }
+
+    pub(crate) fn contains(&self, ticket: Ticket) -> bool {
+        self.in_order.contains_key(&ticket) || self.late.contains_key(&ticket)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Ticket, &Request)> {
+        self.in_order.iter().chain(&self.late)
+    }
+
+    pub(crate) fn backlog(&self) -> Backlog {
+        self.backlog
+    }
+
+    pub(crate) fn longest_wait(&self, now: Instant) -> Duration {
+        let firsts = [&self.in_order, &self.late].map(|requests| requests.values().next());
+        firsts.into_iter().flatten().map(|first| now - first.arrived).max().unwrap_or_default()
+    }
+
+    /// `prefill` estimates the time that a request takes from its dispatch to its first token.
+    pub(crate) fn next(
+        &mut self,
+        objective: Option<&Objective>,
+        prefill: impl Fn(&Demand) -> Duration,
+        now: Instant,
+    ) -> Option<Next<'_>> {
+        let max_late_wait = objective.map_or(Duration::ZERO, |it| it.max_late_wait);
+        if let Some(deadline) = objective.map(|it| it.time_to_first_token) {
+            // A prompt that is too long to be on time anywhere still gets its turn.
+            let is_late = |request: &Request| {
+                now - request.arrived + prefill(&request.demand).min(deadline / 2) > deadline
+            };
+            while let Some(first) = self.in_order.first_entry()
+                && !first.get().found_no_replica
+                && is_late(first.get())
+            {
+                let (ticket, request) = first.remove_entry();
+                self.late.insert(ticket, request);
+            }
+        }
+        let (in_order, late) = (self.in_order.first_key_value(), self.late.first_key_value());
+        let is_due = late.is_some_and(|(_, request)| now - request.arrived >= max_late_wait);
+        let (&ticket, request) = match is_due {
+            true => late.into_iter().chain(in_order).min_by_key(|(ticket, _)| **ticket),
+            false => in_order.or(late),
+        }?;
+        Some(Next { ticket, request, gives_way: !is_due && in_order.is_none() })
+    }
+}
