@@ -32,7 +32,7 @@ use request::Request;
 pub use request::{Demand, Ticket};
 pub use routing::Conversation;
 use routing::Homes;
-pub use verdict::Ending;
+pub use verdict::{Ending, is_slow};
 pub use waiting::Backlog;
 use waiting::{Next, Waiting};
 

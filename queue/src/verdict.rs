@@ -24,6 +24,11 @@ pub enum Ending {
     Failed,
 }
 
+/// Whether an answer whose tokens after the first `took` so long missed a time per output token.
+pub fn is_slow(tokens: u64, took: Duration, time_per_output_token: Duration) -> bool {
+    tokens >= FEWEST_TIMED_TOKENS && took.div_f64((tokens - 1) as f64) > time_per_output_token
+}
+
 /// `placed`: a replica had the request when it ended. `prefill` is what its prompt should take.
 pub(crate) fn judge(
     objective: &Objective,
@@ -44,9 +49,9 @@ pub(crate) fn judge(
         (Ending::Failed, _) => return Outcomes::default(),
         (Ending::Cancelled, None) if !late => return Outcomes::default(),
         (Ending::Refused, _) => (true, false),
-        (Ending::Served { output_tokens: Some(tokens @ FEWEST_TIMED_TOKENS..) }, Some(first)) => {
-            let each = (now - first).div_f64((tokens - 1) as f64);
-            (late, !late && objective.time_per_output_token.is_some_and(|most| each > most))
+        (Ending::Served { output_tokens: Some(tokens) }, Some(first)) if !late => {
+            let most = objective.time_per_output_token;
+            (false, most.is_some_and(|most| is_slow(tokens, now - first, most)))
         }
         _ => (late, false),
     };

@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
-use weir_metrics::HeldLoad;
+use weir_metrics::{HeldLoad, Outcomes};
 use weir_policy::{Replica, ReplicaState, removal_order};
 use weir_queue::Ticket;
 
@@ -28,6 +28,8 @@ pub(crate) struct Gauges {
     pub prefill_tokens_in_queue: f64,
     pub decode_tokens_in_queue: f64,
     pub requests: f64,
+    /// A sum of each replica's share.
+    pub kv_cache_usage: f64,
     pub prompt_tokens_served: f64,
     pub output_tokens_served: f64,
 }
@@ -47,15 +49,24 @@ pub(crate) struct Fleet<'a> {
     created: u32,
     cold_starts: Vec<f64>,
     chance: SmallRng,
+    first_tokens: FirstTokens,
+}
+
+/// Stands for the engines' histograms of the time to first token.
+struct FirstTokens {
+    deadline: f64,
+    outcomes: Outcomes,
 }
 
 /// Passes an engine's news to the gateway as well.
-struct Relay<'a, 'b, L>(&'a mut Gateway<'b>, &'a mut L);
+struct Relay<'a, 'b, L>(&'a mut Gateway<'b>, &'a mut L, &'a mut FirstTokens);
 
 impl<L: Listener> Listener for Relay<'_, '_, L> {
     fn first_token(&mut self, job: &Job, now: f64) {
         job.ticket.into_iter().for_each(|ticket| self.0.began(ticket, now));
         self.1.first_token(job, now);
+        self.2.outcomes.requests += 1.0;
+        self.2.outcomes.late += f64::from(now - job.request.arrival > self.2.deadline);
     }
 
     fn finished(&mut self, job: &Job, now: f64) {
@@ -67,17 +78,23 @@ impl<L: Listener> Listener for Relay<'_, '_, L> {
 
 impl<'a> Fleet<'a> {
     pub(crate) fn new(scenario: &'a Scenario, ready: u32) -> Self {
+        let objective = scenario.settings.objective;
         let mut fleet = Self {
             scenario,
             now: 0.0,
             pods: Vec::new(),
             alarms: Vec::new(),
-            gateway: Gateway::new(),
+            gateway: Gateway::new(scenario),
             gateway_alarm: f64::INFINITY,
             retired: (0, 0),
             created: 0,
             cold_starts: Vec::new(),
             chance: SmallRng::seed_from_u64(0),
+            first_tokens: FirstTokens {
+                deadline: objective
+                    .map_or(f64::INFINITY, |it| it.time_to_first_token.as_secs_f64()),
+                outcomes: Outcomes::default(),
+            },
         };
         fleet.resize(ready);
         for (pod, alarm) in fleet.pods.iter_mut().zip(&mut fleet.alarms) {
@@ -166,7 +183,7 @@ impl<'a> Fleet<'a> {
             self.update_routes();
         }
         let pod = &mut self.pods[index];
-        pod.end_steps(self.now, &mut Relay(&mut self.gateway, listener));
+        pod.end_steps(self.now, &mut Relay(&mut self.gateway, listener, &mut self.first_tokens));
         // The gateway hears of a step's end only when the next has begun.
         self.alarms[index] = pod.begin_steps(self.now);
         self.remove_if_drained(index);
@@ -261,6 +278,19 @@ impl<'a> Fleet<'a> {
         }
     }
 
+    pub(crate) fn set_prefill_token_seconds(&mut self, seconds: Option<f64>) {
+        self.gateway.set_prefill_token_seconds(seconds);
+    }
+
+    /// The requests that have been judged so far: by the gateway or, without one, by the engines'
+    /// histograms, which know nothing of why a request was late.
+    pub(crate) fn outcomes(&self) -> Outcomes {
+        match self.scenario.gateway {
+            true => self.held().counters.unwrap_or_default().outcomes,
+            false => self.first_tokens.outcomes,
+        }
+    }
+
     pub(crate) fn held(&self) -> HeldLoad {
         self.gateway.load(self.now)
     }
@@ -271,14 +301,17 @@ impl<'a> Fleet<'a> {
             prefill_tokens_in_queue: held.prefill_tokens as f64,
             decode_tokens_in_queue: held.decode_tokens as f64,
             requests: held.requests as f64,
+            kv_cache_usage: 0.0,
             prompt_tokens_served: self.retired.0 as f64,
             output_tokens_served: self.retired.1 as f64,
         };
+        let kv_cache_tokens = self.scenario.profile.kv_cache_tokens as f64;
         for Pod { engine, .. } in &self.pods {
             let (gauges, totals) = (engine.gauges(self.now), engine.totals(self.now));
             total.prefill_tokens_in_queue += gauges.prefill_in_queue as f64;
             total.decode_tokens_in_queue += gauges.decode_in_queue as f64;
             total.requests += engine.requests() as f64;
+            total.kv_cache_usage += gauges.kv_used as f64 / kv_cache_tokens;
             total.prompt_tokens_served += totals.computed as f64;
             total.output_tokens_served += totals.generated as f64;
         }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use weir_metrics::{HeldLoad, Reading};
 use weir_queue::{Backlog, Conversation, Demand, Ending, Endpoint, Pool, Setback, Ticket};
 
+use crate::Scenario;
 use crate::engine::Job;
 
 /// The blocks that tell conversations apart. The first is often a system prompt that all share.
@@ -18,6 +19,7 @@ pub(crate) struct Gateway<'a> {
     waiting: VecDeque<Job<'a>>,
     /// Stands for second 0.
     origin: Instant,
+    streamed: bool,
 }
 
 /// A request on its way to a pod, which may refuse it if more than so many tokens wait there.
@@ -28,8 +30,17 @@ pub(crate) struct Offer<'a> {
 }
 
 impl<'a> Gateway<'a> {
-    pub(crate) fn new() -> Self {
-        Self { pool: Pool::default(), waiting: VecDeque::new(), origin: Instant::now() }
+    pub(crate) fn new(scenario: &Scenario) -> Self {
+        let mut pool = Pool::default();
+        pool.set_objective(scenario.settings.objective.filter(|_| scenario.gateway));
+        // Weir's law replaces this with what it learns. A peer learns nothing, and is told.
+        pool.set_prefill_token_seconds(Some(scenario.profile.prompt_token_seconds()));
+        let (waiting, origin) = (VecDeque::new(), Instant::now());
+        Self { pool, waiting, origin, streamed: !scenario.unstreamed }
+    }
+
+    pub(crate) fn set_prefill_token_seconds(&mut self, seconds: Option<f64>) {
+        self.pool.set_prefill_token_seconds(seconds);
     }
 
     pub(crate) fn set_pods(&mut self, ready: impl Iterator<Item = u32>, admits: bool) {
@@ -44,7 +55,7 @@ impl<'a> Gateway<'a> {
             decode_tokens: job.expected_output.into(),
             sequences: 1,
             bytes: 0,
-            streamed: true,
+            streamed: self.streamed,
             conversation: job
                 .prefix
                 .get(OPENING_BLOCKS - 1)
@@ -72,10 +83,15 @@ impl<'a> Gateway<'a> {
     }
 
     pub(crate) fn began(&mut self, ticket: Ticket, now: f64) {
-        self.pool.began(ticket, self.instant(now));
+        if self.streamed {
+            self.pool.began(ticket, self.instant(now));
+        }
     }
 
     pub(crate) fn finished(&mut self, ticket: Ticket, output_tokens: u32, now: f64) {
+        if !self.streamed {
+            self.pool.began(ticket, self.instant(now));
+        }
         let ending = Ending::Served { output_tokens: Some(output_tokens.into()) };
         self.pool.leave(ticket, ending, self.instant(now));
     }

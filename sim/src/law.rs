@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use weir_policy::{Learned, Observation, Replica, Scaler, Settings};
+use weir_policy::{Learned, Observation, Outcomes, Replica, Scaler, Settings};
 
+use crate::Scenario;
 use crate::fleet::Fleet;
 use crate::run::Autoscaler;
 
@@ -12,17 +13,31 @@ pub(crate) struct Law {
     scaler: Scaler,
     cold_starts_recorded: usize,
     replicas: Vec<Replica>,
+    outcomes_recorded: Outcomes,
+    restart_at: Option<u64>,
 }
 
 impl Law {
-    pub(crate) fn new(settings: Settings) -> Self {
-        let scaler = Scaler::new(Learned::default());
-        Self { settings, scaler, cold_starts_recorded: 0, replicas: Vec::new() }
+    pub(crate) fn new(scenario: &Scenario) -> Self {
+        Self {
+            settings: scenario.settings,
+            scaler: Scaler::new(Learned::default()),
+            cold_starts_recorded: 0,
+            replicas: Vec::new(),
+            outcomes_recorded: Outcomes::default(),
+            restart_at: scenario.restart_at.map(|time| time.as_secs()),
+        }
     }
 }
 
 impl Autoscaler for Law {
     fn decide(&mut self, second: u64, fleet: &Fleet) -> (u32, Option<String>) {
+        if self.restart_at == Some(second) {
+            self.scaler = Scaler::new(self.scaler.learned());
+        }
+        let outcomes = fleet.outcomes();
+        self.scaler.record_outcomes(outcomes - self.outcomes_recorded);
+        self.outcomes_recorded = outcomes;
         for &took in &fleet.cold_starts()[self.cold_starts_recorded..] {
             self.scaler.record_cold_start(Duration::from_secs_f64(took));
             self.cold_starts_recorded += 1;
@@ -41,6 +56,10 @@ impl Autoscaler for Law {
 
     fn demand(&self) -> Option<f64> {
         self.scaler.demand()
+    }
+
+    fn prefill_token_seconds(&self) -> Option<f64> {
+        self.scaler.learned().prefill_token_seconds
     }
 
     fn reads_sidecars(&self) -> bool {

@@ -20,9 +20,11 @@ pub enum Policy {
     HpaRequestsDamped,
     KedaTokenRate,
     Kpa,
+    /// llm-d's token-aware recipe for KEDA.
+    LlmD,
 }
 
-const NAMES: [(Policy, &str); 9] = [
+const NAMES: [(Policy, &str); 10] = [
     (Policy::Weir, "weir"),
     (Policy::WeirOnVllm, "weir-on-vllm"),
     (Policy::Fixed, "fixed"),
@@ -32,6 +34,7 @@ const NAMES: [(Policy, &str); 9] = [
     (Policy::HpaRequestsDamped, "hpa-requests-damped"),
     (Policy::KedaTokenRate, "keda-token-rate"),
     (Policy::Kpa, "kpa"),
+    (Policy::LlmD, "llm-d"),
 ];
 
 impl Policy {
@@ -71,6 +74,11 @@ impl Policy {
                 .flat_map(|hold| rates.map(|rate| Variant::Hpa(rate, Behavior::DefaultRates, hold)))
                 .collect(),
             Self::Kpa => holds.map(Variant::Kpa).collect(),
+            Self::LlmD => {
+                let prefill_tokens_per_second = 1.0 / scenario.profile.prompt_token_seconds();
+                let signal = Signal::CacheAndPrefill { prefill_tokens_per_second };
+                holds.map(|hold| Variant::Hpa(signal, Behavior::DefaultRates, hold)).collect()
+            }
         }
     }
 }
@@ -126,6 +134,7 @@ impl Variant {
             Self::Hpa(Signal::RequestsInFlight, _, hold) | Self::Kpa(hold) => {
                 ("requests".into(), hold)
             }
+            Self::Hpa(Signal::CacheAndPrefill { .. }, _, hold) => ("of the KV cache".into(), hold),
             Self::Hpa(Signal::TokenRate, _, hold) => ("tokens/s".into(), hold),
             Self::Hpa(Signal::SplitTokenRates(ratio), _, hold) => {
                 (format!("prompt or {:.0} output tokens/s", number / ratio), hold)

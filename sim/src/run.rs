@@ -19,6 +19,11 @@ pub(crate) trait Autoscaler {
         None
     }
 
+    /// The price of a prompt token that it tells the gateway, if it learns one.
+    fn prefill_token_seconds(&self) -> Option<f64> {
+        None
+    }
+
     /// A law that does not spares the run the work of the sidecars.
     fn reads_sidecars(&self) -> bool {
         false
@@ -27,13 +32,18 @@ pub(crate) trait Autoscaler {
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
-    /// The share of requests whose first token met the deadline.
+    /// The share of requests whose first token met the deadline, and whose other tokens kept the
+    /// objective's pace if it has one.
     pub attainment: f64,
     /// Starting and draining replicas included.
     pub mean_replicas: f64,
     pub replica_seconds: f64,
     /// The 95th percentile of the time to first token, unless over 5% were never served.
     pub p95_seconds: Option<f64>,
+    /// The 99.9th percentile, unless over 0.1% were never served.
+    pub p999_seconds: Option<f64>,
+    /// The longest time to a first token, of the requests that had one.
+    pub longest_wait_seconds: f64,
     /// The share of requests that never had a token.
     pub failed: f64,
     /// The mean of the demand that Weir measured, in replicas. The peers measure none.
@@ -68,6 +78,9 @@ pub(crate) fn run(trace: &Trace, scenario: &Scenario, autoscaler: &mut dyn Autos
         let (now, fleet) = (second as f64, &mut run.fleet);
         fleet.scrape(autoscaler.reads_sidecars());
         let (from, (wanted, reason)) = (fleet.desired(), autoscaler.decide(second, fleet));
+        if let Some(seconds) = autoscaler.prefill_token_seconds() {
+            fleet.set_prefill_token_seconds(Some(seconds));
+        }
         let to = within_limits(wanted);
         if to != from {
             fleet.resize(to);

@@ -38,6 +38,12 @@ pub struct Scenario {
     pub client_timeout: Option<Duration>,
     /// How many times it then tries again, at once.
     pub client_retries: u32,
+    /// Clients ask for whole answers, so the gateway sees no first token.
+    pub unstreamed: bool,
+    /// The peers' gateways serve on-time requests first too, if `settings` has an objective.
+    pub peers_on_time_first: bool,
+    /// When Weir's operator restarts, keeping only what it has in the Model's status.
+    pub restart_at: Option<Duration>,
 }
 
 /// The benchmark's rules.
@@ -57,6 +63,9 @@ impl Default for Scenario {
             embeddings: false,
             client_timeout: None,
             client_retries: 0,
+            unstreamed: false,
+            peers_on_time_first: false,
+            restart_at: None,
         }
     }
 }

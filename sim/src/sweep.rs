@@ -1,8 +1,10 @@
 //! Tunes each peer in hindsight: the cheapest setting that reaches the goal on this trace.
 
+use std::time::Duration;
+
 use rayon::prelude::*;
 use weir_engines::Engine;
-use weir_policy::{Settings, Target};
+use weir_policy::{Objective, Settings, Target};
 
 use crate::law::Law;
 use crate::peers::Signal;
@@ -74,19 +76,29 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn run_weir(&self, as_vllm: bool) -> Trial {
-        let setting = match self.scenario.settings.target {
-            Target::QueueDelay(delay) => format!("maxQueueDelay {}s", delay.as_secs_f64()),
-            Target::TokensInQueue(tokens) => format!("targetTokensInQueue {tokens}"),
+        let Settings { objective, target, .. } = self.scenario.settings;
+        let setting = match (objective, target) {
+            (Some(Objective { attainment, time_to_first_token, .. }), _) => {
+                let percent = (attainment * 1e6).round() / 1e4;
+                format!("objective {percent}% within {}s", time_to_first_token.as_secs_f64())
+            }
+            (_, Target::QueueDelay(delay)) => format!("maxQueueDelay {}s", delay.as_secs_f64()),
+            (_, Target::TokensInQueue(tokens)) => format!("targetTokensInQueue {tokens}"),
         };
         let engine = if as_vllm { Engine::Vllm } else { self.scenario.engine };
         let scenario = Scenario { engine, ..*self.scenario };
-        let outcome = run(self.trace, &scenario, &mut Law::new(scenario.settings));
+        let outcome = run(self.trace, &scenario, &mut Law::new(&scenario));
         (self.on_run)();
         Trial { setting, outcome }
     }
 
     fn run_peer(&self, variant: Variant, mut number: f64) -> Trial {
         let mut scenario = *self.scenario;
+        if let Some(objective) = &mut scenario.settings.objective
+            && !scenario.peers_on_time_first
+        {
+            objective.max_late_wait = Duration::ZERO;
+        }
         if variant == Variant::Fixed {
             let Settings { min_replicas, max_replicas, .. } = scenario.settings;
             number = number.clamp(min_replicas.into(), max_replicas.into());
@@ -134,6 +146,7 @@ impl Search<'_> {
             Variant::Hpa(Signal::PromptTokensWaiting | Signal::TokensInQueue, ..) => {
                 (1.0, 500.0 * f64::from(profile.batch_tokens))
             }
+            Variant::Hpa(Signal::CacheAndPrefill { .. }, ..) => (0.05, 1.2),
             Variant::Hpa(Signal::TokenRate, ..) => around_capacity(prompt + output),
             Variant::Hpa(Signal::SplitTokenRates(ratio), ..) => {
                 around_capacity(f64::max(prompt, output * ratio))

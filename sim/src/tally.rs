@@ -1,5 +1,8 @@
 //! Counts what became of a run's requests, and what they cost.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use weir_metrics::OutputEstimate;
 
 use crate::engine::{Job, Listener};
@@ -20,6 +23,9 @@ pub(crate) struct Timeline {
 pub(crate) struct Tally {
     warm_up: f64,
     deadline: f64,
+    time_per_output_token: Option<Duration>,
+    /// When the running requests that began on time had their first tokens, if their pace counts.
+    first_tokens: HashMap<usize, f64>,
     /// For each request, whether it has had a token or been given up for good.
     settled: Vec<bool>,
     unsettled: usize,
@@ -28,6 +34,7 @@ pub(crate) struct Tally {
     answered: usize,
     attained: usize,
     waits: Histogram,
+    longest_wait: f64,
     replicas: Mean,
     demand: Mean,
     outputs: OutputEstimate,
@@ -61,11 +68,22 @@ impl Listener for Tally {
             self.answered += 1;
             self.attained += usize::from(wait <= self.deadline);
             self.waits.record(wait);
+            self.longest_wait = self.longest_wait.max(wait);
+            if self.time_per_output_token.is_some() && wait <= self.deadline {
+                self.first_tokens.insert(job.index, now);
+            }
         }
     }
 
-    fn finished(&mut self, job: &Job, _: f64) {
-        self.outputs.record(job.request.output_tokens as usize);
+    fn finished(&mut self, job: &Job, now: f64) {
+        let tokens = job.request.output_tokens;
+        self.outputs.record(tokens as usize);
+        if let Some(most) = self.time_per_output_token
+            && let Some(first) = self.first_tokens.remove(&job.index)
+        {
+            let seconds = Duration::from_secs_f64(now - first);
+            self.attained -= usize::from(weir_queue::is_slow(tokens.into(), seconds, most));
+        }
     }
 }
 
@@ -80,12 +98,18 @@ impl Tally {
         Self {
             warm_up,
             deadline: scenario.deadline.as_secs_f64(),
+            time_per_output_token: scenario
+                .settings
+                .objective
+                .and_then(|it| it.time_per_output_token),
+            first_tokens: HashMap::new(),
             settled: vec![false; trace.requests().len()],
             unsettled: trace.requests().len(),
             measured: trace.between(warm_up, f64::INFINITY).len(),
             answered: 0,
             attained: 0,
             waits: Histogram::new(),
+            longest_wait: 0.0,
             replicas: Mean::default(),
             demand: Mean::default(),
             outputs,
@@ -133,6 +157,8 @@ impl Tally {
             mean_replicas: self.replicas.get().unwrap_or_default(),
             replica_seconds: self.replicas.sum,
             p95_seconds: self.waits.quantile(0.95, self.measured),
+            p999_seconds: self.waits.quantile(0.999, self.measured),
+            longest_wait_seconds: self.longest_wait,
             failed: share(self.measured - self.answered),
             mean_demand: self.demand.get(),
             changes,

@@ -11,6 +11,7 @@ const PERIOD: u64 = 15;
 /// Half a scrape interval.
 const SAMPLE_AGE: u64 = 7;
 const RATE_WINDOW: u64 = 60;
+const QUEUED_PREFILL_SECONDS: f64 = 1.5;
 const TOLERANCE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +23,11 @@ pub(crate) enum Signal {
     TokenRate,
     /// Two triggers: the threshold is on prompt tokens, and this many times lower on output.
     SplitTokenRates(f64),
+    /// llm-d's two triggers: the threshold is on the use of the KV cache, and a replica may have
+    /// 1.5 s of prompts queued at the given speed.
+    CacheAndPrefill {
+        prefill_tokens_per_second: f64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,6 +85,10 @@ impl Hpa {
             Signal::RequestsInFlight => new.requests,
             Signal::TokenRate => prompt? + output?,
             Signal::SplitTokenRates(ratio) => prompt?.max(output? * ratio),
+            Signal::CacheAndPrefill { prefill_tokens_per_second } => {
+                let queued_seconds = new.prefill_tokens_in_queue / prefill_tokens_per_second;
+                new.kv_cache_usage.max(queued_seconds / QUEUED_PREFILL_SECONDS * self.threshold)
+            }
         })
     }
 

@@ -42,6 +42,7 @@ fn colour(policy: Policy) -> RGBColor {
         Policy::HpaRequestsDamped => RGBColor(230, 159, 0),
         Policy::KedaTokenRate => RGBColor(213, 94, 0),
         Policy::Kpa => RGBColor(0, 158, 115),
+        Policy::LlmD => RGBColor(120, 120, 120),
     }
 }
 

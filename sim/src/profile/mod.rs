@@ -71,6 +71,11 @@ pub(crate) struct Batch {
 }
 
 impl Profile {
+    /// What a prompt token takes in a step that is full of them.
+    pub(crate) fn prompt_token_seconds(&self) -> f64 {
+        self.prefill_token_seconds + self.step_seconds / f64::from(self.batch_tokens)
+    }
+
     pub(crate) fn is_formula(&self) -> bool {
         self.behavior == Behavior::Formula
     }
