@@ -2,12 +2,8 @@
 //! counts as demand while it waits, since nobody can know. Afterwards it is forgotten.
 
 use crate::meter::Measure;
-use crate::plan::Planner;
-
-/// A backlog was abandoned if the engines took up less than this share of its work.
-const SERVED_SHARE: f64 = 0.5;
-/// The engines' counters may show the last of a backlog this long after it has gone.
-const SETTLING_SECONDS: f64 = 5.0;
+use crate::planner::Planner;
+use crate::tuning::SETTLING_SECONDS;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Abandonment(Option<Box<Backlog>>);
@@ -23,7 +19,7 @@ struct Backlog {
 
 impl Abandonment {
     /// Call before the planner learns of `measure`. Returns the planner to go back to, when a
-    /// backlog turns out to have been abandoned.
+    /// backlog turns out to have been abandoned: the engines took up less than half of it.
     pub(crate) fn observe(
         &mut self,
         planner: &Planner,
@@ -40,6 +36,6 @@ impl Abandonment {
         backlog.arrived += measure.arrived.unwrap_or(0.0);
         backlog.started += measure.started;
         let ended = self.0.take_if(|backlog| now - backlog.last_seen > SETTLING_SECONDS)?;
-        (ended.started < SERVED_SHARE * ended.arrived).then_some(ended.planner)
+        (ended.started < ended.arrived / 2.0).then_some(ended.planner)
     }
 }

@@ -46,11 +46,8 @@ pub(crate) struct AttainmentRecord {
 }
 
 impl AttainmentRecord {
-    /// `outcomes` are of the last `seconds`.
+    /// `seconds` have passed since the last call.
     pub(crate) fn add(&mut self, outcomes: Outcomes, at_maximum: bool, seconds: f64) {
-        if outcomes.requests == 0.0 {
-            return;
-        }
         let kept = (-seconds / MEMORY_SECONDS).exp();
         let missed = outcomes.missed().min(outcomes.requests);
         let unavoidable = outcomes.unavoidable.min(missed);
@@ -60,6 +57,10 @@ impl AttainmentRecord {
             unavoidable: self.unavoidable * kept + unavoidable,
             at_maximum: self.at_maximum * kept + f64::from(at_maximum) * (missed - unavoidable),
         };
+    }
+
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
+        [self.requests, self.missed, self.unavoidable, self.at_maximum].into_iter()
     }
 
     pub(crate) fn against(&self, objective: &Objective) -> Attainment {

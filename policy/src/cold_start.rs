@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-const REMEMBERED: usize = 20;
-const BEFORE_ANY_START: f64 = 60.0;
-/// Margins grow with the cold start. Past this, a wait for a node says nothing of the next one.
-const LONGEST_PLANNED: f64 = 900.0;
+use crate::tuning::{
+    FEWEST_SAMPLES, FIRST_COLD_START_SECONDS, LONGEST_COLD_START_SECONDS, SLOW_STARTS,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ColdStarts {
@@ -15,11 +14,11 @@ pub(crate) struct ColdStarts {
 
 impl ColdStarts {
     pub(crate) fn record(&mut self, seconds: f64) {
-        self.recent.truncate(REMEMBERED - 1);
         self.recent.push_front(seconds);
-        let mut sorted = Vec::from(self.recent.clone());
-        sorted.sort_by(f64::total_cmp);
-        self.planned = Some(sorted[(sorted.len() * 4).div_ceil(5) - 1]);
+        self.recent.truncate(FEWEST_SAMPLES as usize);
+        let mut slowest_first = Vec::from(self.recent.clone());
+        slowest_first.sort_by(|a, b| b.total_cmp(a));
+        self.planned = Some(slowest_first[(SLOW_STARTS * self.recent.len() as f64) as usize]);
     }
 
     /// The 80th percentile of the recent ones.
@@ -28,11 +27,11 @@ impl ColdStarts {
     }
 
     pub(crate) fn longest(&self) -> f64 {
-        self.recent.iter().copied().reduce(f64::max).unwrap_or(BEFORE_ANY_START)
+        self.recent.iter().copied().reduce(f64::max).unwrap_or(FIRST_COLD_START_SECONDS)
     }
 
     pub(crate) fn seconds(&self) -> f64 {
-        self.planned.unwrap_or(BEFORE_ANY_START).clamp(1.0, LONGEST_PLANNED)
+        self.planned.unwrap_or(FIRST_COLD_START_SECONDS).clamp(1.0, LONGEST_COLD_START_SECONDS)
     }
 }
 

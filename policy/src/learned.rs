@@ -1,12 +1,19 @@
-//! What the law keeps across restarts of the operator, and while a Model rests at zero.
+//! What the autoscaler keeps across restarts of the operator, and while a Model rests at zero.
 
 use serde::{Deserialize, Serialize};
 
-/// A few numbers that change slowly. Each is absent until it has been measured.
+use crate::attainment::AttainmentRecord;
+use crate::feedback::Feedback;
+use crate::planner::Record;
+
+/// No step or cold start takes a day.
+const LONGEST_SECONDS: f64 = 86_400.0;
+
+/// Numbers that change slowly. Each is absent until it has been measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Learned {
-    /// The cold start that the law plans on, from a pod's creation to Ready.
+    /// The cold start that the autoscaler plans on, from a pod's creation to Ready.
     pub cold_start_seconds: Option<f64>,
     /// The fixed cost of one step of the engine.
     pub step_seconds: Option<f64>,
@@ -16,6 +23,17 @@ pub struct Learned {
     pub decode_token_seconds: Option<f64>,
     /// The share of a full replica's time that goes to tokens, the rest being steps' fixed cost.
     pub efficiency: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+/// What the traffic has taught: the shadow fleets' records, the price of a miss, and attainment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct History {
+    pub(crate) record: Record,
+    pub(crate) feedback: Feedback,
+    pub(crate) attainment: AttainmentRecord,
 }
 
 impl Learned {
@@ -24,11 +42,15 @@ impl Learned {
         let up_to =
             |most: f64, value: Option<f64>| value.filter(|&value| value > 0.0 && value <= most);
         Self {
-            cold_start_seconds: up_to(86_400.0, self.cold_start_seconds),
-            step_seconds: up_to(600.0, self.step_seconds),
-            prefill_token_seconds: up_to(600.0, self.prefill_token_seconds),
-            decode_token_seconds: up_to(600.0, self.decode_token_seconds),
+            cold_start_seconds: up_to(LONGEST_SECONDS, self.cold_start_seconds),
+            step_seconds: up_to(LONGEST_SECONDS, self.step_seconds),
+            prefill_token_seconds: up_to(LONGEST_SECONDS, self.prefill_token_seconds),
+            decode_token_seconds: up_to(LONGEST_SECONDS, self.decode_token_seconds),
             efficiency: up_to(1.0, self.efficiency),
+            history: self.history.filter(|History { record, feedback, attainment }| {
+                let numbers = record.numbers().chain(feedback.numbers());
+                numbers.chain(attainment.numbers()).all(|it| (0.0..u64::MAX as f64).contains(&it))
+            }),
         }
     }
 }

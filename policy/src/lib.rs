@@ -1,44 +1,43 @@
-//! The scaling law: how many replicas a Model needs, judged from its fleet's gauges. There is no
+//! The autoscaler: how many replicas a Model needs, judged from its fleet's gauges. There is no
 //! I/O here and time is an argument, so the operator and the simulator run the same code.
 //!
 //! ```text
-//! Observation ─► Meter ─► demand ─┬─► Forecast + Drift, Shortfall ─► plan ─┬─► Decision
-//!                                 └─► Surge ─────────► the backlog's need ─┘
+//! Observation ─► Meter ─► demand ─┬─► Planner: the best shadow fleet's plan ─┬─► Decision
+//!                                 └─► Backlog: what the queue needs ─────────┘
+//! Outcomes ─► Promise ─► the price of a miss, by which shadow fleets are ranked
 //! ```
 //!
 //! Work is measured in replica-seconds: the time it would take a replica whose every step was
-//! full. A rate of work is therefore a number of replicas.
-//!
-//! The constants were chosen by simulation. After changing one, run the benchmark that
-//! docs/scaling.md describes.
+//! full. A rate of work is therefore a number of replicas. docs/scaling.md has the formulas.
 
 mod abandonment;
 mod attainment;
+mod backlog;
 mod cold_start;
 mod decision;
-mod drift;
-mod episode;
-mod forecast;
+mod demand;
+mod feedback;
 mod learned;
 mod limit;
-mod lull;
 mod meter;
 mod observation;
-mod pace;
 mod peak;
-mod plan;
+mod planner;
+mod promise;
 mod queue;
 mod reason;
+mod rows;
 mod scaler;
 mod schedule;
 mod settings;
-mod shortfall;
-mod surge;
+mod shadow;
+mod sizing;
+mod tuning;
 mod victims;
 
 pub use attainment::{Attainment, Verdict};
 pub use decision::{Decision, Limit, LimitReason};
-pub use learned::Learned;
+pub use learned::{History, Learned};
 pub use observation::{Observation, Replica, ReplicaState, Sample};
 pub use scaler::Scaler;
 pub use schedule::{InvalidSchedule, Schedule, scheduled_replicas};

@@ -7,12 +7,15 @@ use crate::{Observation, Target};
 pub(crate) struct Queue {
     pub tokens: f64,
     pub requests: f64,
+    /// The replicas that share it: those that are ready, or the first to come.
+    pub ready: f64,
     /// In replica-seconds, once tokens have a price.
     pub work: Option<f64>,
     /// How long its first request has waited, or its last one will.
     pub wait_seconds: f64,
     /// 1 at the target.
     pub pressure: f64,
+    pub target: Target,
     /// The target in both of its units, as far as prices are known.
     pub target_tokens: Option<f64>,
     pub target_seconds: Option<f64>,
@@ -30,21 +33,36 @@ impl Queue {
         let (backlog, prices) = (meter.backlog(seen), &meter.prices);
         let (prefill, decode) = (backlog.prefill_tokens, backlog.decode_tokens);
         let (tokens, work) = (prefill + decode, prices.work(prefill, decode));
-        let replicas = f64::from(seen.ready().max(1));
-        let expected_wait = work.map_or(standing_seconds, |work| work / replicas);
+        let ready = f64::from(seen.ready().max(1));
+        let expected_wait = work.map_or(standing_seconds, |work| work / ready);
         let wait_seconds = expected_wait.max(seen.held.longest_wait_seconds);
         let rate = prices.tokens_per_second();
         let (pressure, target_tokens, target_seconds) = match target {
             Target::QueueDelay(delay) => {
-                let delay = delay.as_secs_f64().max(0.01);
+                let delay = delay.as_secs_f64().max(f64::EPSILON);
                 (wait_seconds / delay, rate.map(|rate| rate * delay), Some(delay))
             }
             Target::TokensInQueue(each) => {
                 let each = each.max(1.0);
-                (tokens / (each * replicas), Some(each), rate.map(|rate| each / rate))
+                (tokens / (each * ready), Some(each), rate.map(|rate| each / rate))
             }
         };
         let requests = backlog.requests;
-        Self { tokens, requests, work, wait_seconds, pressure, target_tokens, target_seconds }
+        Self {
+            tokens,
+            requests,
+            ready,
+            work,
+            wait_seconds,
+            pressure,
+            target,
+            target_tokens,
+            target_seconds,
+        }
+    }
+
+    /// At half of its target or more, a queue forbids shrinking.
+    pub(crate) fn is_substantial(&self) -> bool {
+        2.0 * self.pressure >= 1.0
     }
 }

@@ -1,15 +1,16 @@
-//! A decision's reason, in words that someone on call can check against the dashboard.
+//! A decision's reason: the numbers from which its size follows, in words for someone on call.
 
 use std::cmp::Ordering;
 
-use crate::plan::{Plan, Risk};
+use crate::backlog::{Basis, Need};
+use crate::planner::Plan;
 use crate::queue::Queue;
-use crate::surge::Need;
+use crate::{Settings, Target};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cause {
     Plan(Plan),
-    Backlog(Need),
+    Backlog { need: Need, cold_start: f64 },
     Wake,
     Idle { seconds: f64 },
 }
@@ -22,61 +23,70 @@ impl Cause {
         from: u32,
         to: u32,
         queue: &Queue,
-        cold_start: f64,
+        settings: &Settings,
     ) -> String {
         let limit = match size.cmp(&to) {
-            Ordering::Equal => return format!("{}.", self.sentences(queue, cold_start)),
-            Ordering::Greater => "maxReplicas",
+            Ordering::Equal => return format!("{}.", self.sentences(queue)),
+            Ordering::Less if settings.scheduled_replicas > settings.min_replicas => {
+                "A schedule's minReplicas"
+            }
             Ordering::Less => "minReplicas",
+            Ordering::Greater => "maxReplicas",
         };
         match size.cmp(&from) == to.cmp(&from) {
-            true => format!("{}; {limit} is {to}.", self.sentences(queue, cold_start)),
+            true => format!("{}. {limit} is {to}.", self.sentences(queue)),
             false => format!("{limit} is {to}."),
         }
     }
 
-    fn sentences(self, queue: &Queue, cold_start: f64) -> String {
+    fn sentences(self, queue: &Queue) -> String {
         let state = describe(queue);
         match self {
-            Self::Plan(Plan { level, forecast, size, margin_for, .. }) => format!(
-                "Demand is {level:.1} replicas and may be {forecast:.1} after a cold start of \
-                 {cold_start:.0} s; with a margin for {}, the plan is {size:.1}. {state}",
-                name(margin_for)
-            ),
-            Self::Backlog(Need { standing: true, seconds, .. }) => {
-                format!("{state}. After {seconds:.0} s the queue is still not falling")
+            Self::Plan(plan @ Plan { hold_seconds, peak, margin, is_cautious, .. }) => {
+                let why = match is_cautious {
+                    true => "while little traffic has been seen",
+                    false => "which has done best on recent traffic",
+                };
+                format!(
+                    "Demand peaked at {peak:.2} replicas in the last {hold_seconds:.0} s. With a \
+                     margin of {margin:.2}, {why}, that makes {:.2}. {state}",
+                    plan.replicas()
+                )
             }
-            Self::Backlog(Need { rate: Some(rate), work_left: Some(left), .. }) => format!(
-                "{state}. Work is arriving for {rate:.1} replicas, and {left:.0} replica-seconds \
-                 of it will still be waiting after a cold start of {cold_start:.0} s"
-            ),
-            Self::Backlog(_) => format!("{state}. The rate of arrival is still being measured"),
+            Self::Backlog { need: Need { replicas, basis }, cold_start } => match basis {
+                Basis::Work { rate, work_left, exact } => format!(
+                    "{state}. Demand is {rate:.2} replicas, and {work_left:.0} replica-seconds of \
+                     work will still wait after a cold start of {cold_start:.0} s. Serving both \
+                     takes {exact:.2}"
+                ),
+                Basis::Tokens => format!("{state}. Sharing them takes {replicas} replicas"),
+                Basis::OneMore => format!("{state}, so one replica is added"),
+                Basis::Requests => format!(
+                    "{state}. They are {:.0} requests, and each gets a new replica",
+                    queue.requests.max(1.0).ceil()
+                ),
+            },
             Self::Wake => format!("A request is waiting and there is no replica. {state}"),
             Self::Idle { seconds } => format!("No request has come for {seconds:.0} s"),
         }
     }
 }
 
-fn name(risk: Risk) -> &'static str {
-    match risk {
-        Risk::Noise => "noise",
-        Risk::Drift => "drift",
-        Risk::Bursts => "bursts",
-    }
-}
-
+/// Compares the queue with its target in the target's own unit.
 fn describe(queue: &Queue) -> String {
-    let Queue { tokens, wait_seconds, pressure, .. } = queue;
-    let target = match (queue.target_tokens, queue.target_seconds) {
-        (Some(tokens), Some(seconds)) => format!("{tokens:.0} tokens a replica, or {seconds:.1} s"),
-        (Some(tokens), None) => format!("{tokens:.0} tokens a replica"),
-        (None, seconds) => format!("{:.1} s", seconds.unwrap_or(0.0)),
-    };
-    let side = if *pressure > 1.0 { "over" } else { "within" };
-    match tokens {
-        0.0 => "There are 0 tokens in queue".to_owned(),
-        _ => format!(
-            "{tokens:.0} tokens in queue mean a wait of {wait_seconds:.1} s, {side} the target of {target}"
+    let Queue { tokens, wait_seconds, pressure, target, ready, .. } = *queue;
+    let side = if pressure > 1.0 { "over" } else { "within" };
+    match target {
+        _ if tokens == 0.0 && pressure <= 1.0 => "There are 0 tokens in queue".to_owned(),
+        Target::QueueDelay(delay) => format!(
+            "There are {tokens:.0} tokens in queue and a wait of {wait_seconds:.2} s, {side} the \
+             target of {} s",
+            delay.as_secs_f64()
+        ),
+        Target::TokensInQueue(each) => format!(
+            "There are {tokens:.0} tokens in queue, or {:.0} for each replica, {side} the target \
+             of {each:.0}",
+            tokens / ready
         ),
     }
 }

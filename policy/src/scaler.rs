@@ -3,25 +3,23 @@
 use std::time::Duration;
 
 use crate::abandonment::Abandonment;
-use crate::attainment::AttainmentRecord;
+use crate::backlog::{self, Backlog};
 use crate::cold_start::ColdStarts;
+use crate::demand::Demand;
 use crate::limit::Limits;
 use crate::meter::Meter;
-use crate::pace::Pace;
-use crate::plan::{Conditions, Plan, Planner};
+use crate::planner::{Plan, Planner, short_hold_seconds};
+use crate::promise::{Evidence, Promise};
 use crate::queue::Queue;
 use crate::reason::Cause;
-use crate::surge::{Need, Scene, Surge};
+use crate::shadow::Traffic;
+use crate::tuning::SAME_MOMENT_SECONDS;
 use crate::{
-    Attainment, Decision, Learned, Objective, Observation, Outcomes, ReplicaState, Settings,
+    Attainment, Decision, History, Learned, Objective, Observation, Outcomes, ReplicaState,
+    Settings, sizing,
 };
 
-/// Observations that come closer together than this are decided on, but not measured.
-const SHORTEST_TICK_SECONDS: f64 = 0.2;
-/// The share of its target above which a queue forbids shrinking.
-const BACKLOG_PRESSURE: f64 = 0.25;
-
-/// The law's memory of one Model: a few kilobytes, and one reading for each replica.
+/// The autoscaler's memory of one Model: a few kilobytes, and one reading for each replica.
 #[derive(Clone, Debug, Default)]
 pub struct Scaler {
     cold_starts: ColdStarts,
@@ -29,42 +27,47 @@ pub struct Scaler {
     demand: Option<f64>,
     planner: Planner,
     abandonment: Abandonment,
+    promise: Promise,
     plan: Plan,
-    surge: Surge,
+    backlog: Option<Backlog>,
     limits: Limits,
-    outcomes: Outcomes,
-    record: AttainmentRecord,
-    clocks: Option<Clocks>,
+    /// As it was when a token was last served.
+    history: Option<History>,
+    last: Option<Last>,
 }
 
-/// When each thing last happened.
+/// When each thing last happened, and the last decision.
 #[derive(Clone, Copy, Debug)]
-struct Clocks {
+struct Last {
     measured: f64,
     queue_empty: f64,
     active: f64,
-    pace: Pace,
-}
-
-/// What one observation comes to.
-struct Findings {
-    queue: Queue,
-    need: Option<Need>,
-    conditions: Conditions,
+    /// The fleet may have needed all of its replicas.
+    needed: f64,
+    wanted: u32,
+    replicas: u32,
 }
 
 impl Scaler {
     /// Starts from what an earlier scaler learned, or from `Learned::default()`.
     pub fn new(learned: Learned) -> Self {
         let learned = learned.believable();
-        let mut scaler = Self { meter: Meter::new(&learned), ..Self::default() };
+        let History { record, feedback, attainment } = learned.history.unwrap_or_default();
+        let mut scaler = Self {
+            meter: Meter::new(&learned),
+            planner: Planner::new(record),
+            promise: Promise::new(feedback, attainment),
+            history: learned.history,
+            ..Self::default()
+        };
         learned.cold_start_seconds.into_iter().for_each(|took| scaler.cold_starts.record(took));
         scaler
     }
 
     /// What is worth keeping in the Model's status. It stays the same while the Model is idle.
     pub fn learned(&self) -> Learned {
-        Learned { cold_start_seconds: self.cold_starts.measured(), ..self.meter.learned() }
+        let (cold_start_seconds, history) = (self.cold_starts.measured(), self.history);
+        Learned { cold_start_seconds, history, ..self.meter.learned() }
     }
 
     /// The work that arrived since the decision before the last, in replicas. It is noisy from one
@@ -85,15 +88,13 @@ impl Scaler {
 
     /// Call with the requests that were judged since the last call, before `decide`.
     pub fn record_outcomes(&mut self, outcomes: Outcomes) {
-        if outcomes.is_plausible() {
-            self.outcomes = self.outcomes + outcomes;
-        }
+        self.promise.record(outcomes);
     }
 
     /// How the requests of about the last six hours have fared. It stays the same while the Model
     /// is idle.
     pub fn attainment(&self, objective: &Objective) -> Attainment {
-        self.record.against(objective)
+        self.promise.attainment.against(objective)
     }
 
     /// Drops the prices and the cold start, for a fleet whose replicas are now of another kind.
@@ -105,33 +106,35 @@ impl Scaler {
     pub fn decide(&mut self, settings: &Settings, seen: &Observation) -> Decision {
         let seen = &seen.believable();
         let (now, desired) = (seen.now.as_secs_f64(), seen.desired);
-        let first =
-            Clocks { measured: now - 1.0, queue_empty: now, active: now, pace: Pace::new(now) };
-        let mut clocks = self.clocks.unwrap_or(first);
-        let found = self.observe(settings, seen, &mut clocks);
+        // A scaler that has just started does not know that the fleet is too large.
+        let mut last = self.last.unwrap_or(Last {
+            measured: now - 1.0,
+            queue_empty: now,
+            active: now,
+            needed: now,
+            wanted: desired,
+            replicas: desired,
+        });
+        let queue = self.observe(settings, seen, &mut last);
 
-        self.record.add(std::mem::take(&mut self.outcomes), desired >= settings.max_replicas, 1.0);
-        let idle_seconds = now - clocks.active;
+        let idle_seconds = now - last.active;
         let timed_out =
             settings.min_replicas == 0 && idle_seconds > settings.idle_timeout.as_secs_f64();
-        let (wanted, size, cause) = match timed_out || desired == 0 && !seen.has_waiting() {
-            true => (0, 0, Cause::Idle { seconds: idle_seconds }),
-            false => self.size(desired, &found, &clocks.pace),
+        let (wanted, size, cause) = if timed_out || desired == 0 && !seen.has_waiting() {
+            (0, 0, Cause::Idle { seconds: idle_seconds })
+        } else {
+            let (wanted, cause) = self.wanted(seen, &queue);
+            let may_shrink = !queue.is_substantial() && now - last.needed > self.hold(settings);
+            (wanted, if may_shrink { wanted } else { wanted.max(desired) }, cause)
         };
-        let replicas = size
-            .max(settings.min_replicas.max(settings.scheduled_replicas))
-            .min(settings.max_replicas);
-        if replicas != desired {
-            clocks.pace.record_change(now, replicas > desired, &self.planner.forecast);
-        }
-        self.clocks = Some(clocks);
+        let replicas = size.max(settings.fewest_replicas()).min(settings.max_replicas);
+        self.last = Some(Last { wanted, replicas, ..last });
 
-        let Findings { queue, conditions, .. } = found;
-        let reason = || cause.explain(size, desired, replicas, &queue, conditions.cold_start);
+        let reason = || cause.explain(size, desired, replicas, &queue, settings);
         Decision {
             replicas,
             reason: (replicas != desired).then(reason),
-            limit: self.limits.find(settings, seen, wanted, conditions.hold_seconds()),
+            limit: self.limits.find(settings, seen, wanted, self.hold(settings)),
             wanted,
             target_tokens_in_queue: queue.target_tokens,
             longest_wait: Duration::try_from_secs_f64(queue.wait_seconds).unwrap_or(Duration::MAX),
@@ -139,91 +142,86 @@ impl Scaler {
     }
 
     /// Brings every estimate up to date.
-    fn observe(
-        &mut self,
-        settings: &Settings,
-        seen: &Observation,
-        clocks: &mut Clocks,
-    ) -> Findings {
+    fn observe(&mut self, settings: &Settings, seen: &Observation, last: &mut Last) -> Queue {
         let (now, cold_start) = (seen.now.as_secs_f64(), self.cold_starts.seconds());
-        let seconds =
-            Some(now - clocks.measured).filter(|&seconds| seconds >= SHORTEST_TICK_SECONDS);
-        let measure = seconds.map(|seconds| self.meter.measure(seen, seconds, cold_start));
-        let demand = measure.zip(seconds).and_then(|(it, seconds)| Some(it.arrived? / seconds));
-        self.demand = demand;
+        self.meter.set_time_per_output_token(settings.time_per_output_token());
+        // Observations that come close together are decided on, but not measured.
+        let seconds = now - last.measured;
+        let measure =
+            (seconds >= SAME_MOMENT_SECONDS).then(|| self.meter.measure(seen, seconds, cold_start));
+        self.demand = measure.and_then(|measure| Some(measure.arrived? / seconds));
+
         if !seen.has_waiting() {
-            clocks.queue_empty = now;
+            last.queue_empty = now;
         }
-        let queue = Queue::new(seen, settings.target, &self.meter, now - clocks.queue_empty);
-        if let Some(measure) = measure
-            && let Some(planner) =
-                self.abandonment.observe(&self.planner, &measure, queue.pressure > 1.0, now)
-        {
-            (self.planner, self.surge) = (planner, Surge::default());
+        let queue = Queue::new(seen, settings.queue_target(), &self.meter, now - last.queue_empty);
+        let over_target = queue.pressure > 1.0;
+        self.backlog = over_target.then(|| self.backlog.unwrap_or_else(|| Backlog::begin(seen)));
+        if seen.is_incomplete() || over_target && settings.scale_down_delay.is_some() {
+            last.needed = now;
         }
-        if let Some((demand, seconds)) = demand.zip(seconds) {
-            self.planner.forecast.observe(demand, seconds);
+        let served = measure.is_some_and(|measure| measure.served);
+        if served || may_be_in_use(settings, seen) {
+            last.active = now;
         }
+        let Some(measure) = measure else { return queue };
+        last.measured = now;
 
-        let (target, forecast) = (settings.target, &mut self.planner.forecast);
-        if let Some(seconds) = seconds {
-            clocks.measured = now;
-            let scene = Scene { seen, queue: &queue, forecast, target, cold_start };
-            if let Some(leap) = self.surge.observe(&scene, demand, seconds) {
-                forecast.restart(leap);
-            }
+        if let Some(before) = self.abandonment.observe(&self.planner, &measure, over_target, now) {
+            self.planner = before;
         }
-        let scene = Scene { seen, queue: &queue, forecast, target, cold_start };
-        let need = self.surge.need(&scene);
-        let conditions = Conditions {
+        if let Some(arrived) = self.demand {
+            self.planner.demand.observe(arrived, seconds, seen.ready(), cold_start);
+            let traffic = Traffic {
+                now,
+                seconds,
+                arrived,
+                rate: self.planner.demand.rate,
+                cold_start,
+                target_wait: queue.target_seconds.unwrap_or(seconds),
+                max_late_wait: settings.objective.map_or(0.0, |it| it.max_late_wait.as_secs_f64()),
+            };
+            self.plan = self.planner.plan(&traffic, &self.promise.goal(settings));
+        }
+        let at_maximum = seen.desired >= settings.max_replicas;
+        let evidence = Evidence {
             now,
-            cold_start,
-            allowed_wait: queue.target_seconds.unwrap_or(0.0),
-            scale_down_delay: settings.scale_down_delay.map(|delay| delay.as_secs_f64()),
-            trust: self.surge.trust(&scene),
+            seconds,
+            demand: self.planner.demand.rate,
+            over_target,
+            modelled_late_share: self.plan.late_share,
+            is_obeyed: seen.desired == last.replicas,
+            at_maximum,
+            is_constrained: at_maximum
+                || last.wanted < settings.fewest_replicas()
+                || backlog::has_stuck_pods(seen, cold_start),
+            is_pace_reachable: self.meter.is_pace_reachable(),
         };
-        if let Some(seconds) = demand.and(seconds) {
-            self.plan = self.planner.plan(seconds, &conditions);
+        self.promise.observe(settings.objective.as_ref(), &evidence);
+        if served {
+            let Promise { feedback, attainment, .. } = self.promise;
+            self.history = Some(History { record: self.planner.record, feedback, attainment });
         }
-
-        if seen.is_incomplete() || need.is_some() {
-            clocks.pace.keep_size(now);
-        }
-        if measure.is_some_and(|measure| measure.served) || may_be_in_use(settings, seen) {
-            clocks.active = now;
-        }
-        Findings { queue, need, conditions }
+        queue
     }
 
-    /// For a Model that is awake, and before its limits: the size that demand calls for, and
-    /// the size to take now.
-    fn size(&self, desired: u32, found: &Findings, pace: &Pace) -> (u32, u32, Cause) {
-        let Findings { queue, need, conditions } = found;
-        let (demand, cause) = match *need {
-            Some(need) if need.size > self.plan.size => (need.size, Cause::Backlog(need)),
-            _ => (self.plan.size, Cause::Plan(self.plan)),
-        };
-        let wanted = (demand.ceil() as u32).max(1);
-        if desired == 0 {
-            return (wanted, wanted, if wanted == 1 { Cause::Wake } else { cause });
-        }
-        // A settled fleet gives up a quarter of its margin before it changes again.
-        let urgent = match cause {
-            Cause::Plan(plan) if pace.is_settled(conditions.now, &self.planner.forecast) => {
-                plan.size - (plan.size - plan.forecast) / 4.0
+    /// For a Model that is awake: the larger of the plan and what a backlog needs.
+    fn wanted(&self, seen: &Observation, queue: &Queue) -> (u32, Cause) {
+        let (Demand { rate, .. }, cold_start) = (self.planner.demand, self.cold_starts.seconds());
+        let planned = sizing::follow(seen.desired.into(), self.plan.replicas()) as u32;
+        match self.backlog.map(|backlog| backlog.need(seen, queue, rate, cold_start)) {
+            Some(need) if need.replicas > planned => {
+                (need.replicas, Cause::Backlog { need, cold_start })
             }
-            _ => demand,
-        };
-        let grows = urgent > f64::from(desired) * need.map_or(1.0, |need| need.dead_band)
-            && pace.may_grow(conditions.now, *need, conditions.cold_start);
-        let shrinks = queue.pressure < BACKLOG_PRESSURE
-            && pace.may_shrink(conditions, &self.planner.forecast);
-        let size = match (grows, shrinks) {
-            (true, _) => wanted,
-            (_, true) => (self.plan.floor.ceil() as u32).clamp(1, desired),
-            _ => desired,
-        };
-        (wanted, size, cause)
+            _ if seen.desired == 0 && planned == 1 => (1, Cause::Wake),
+            _ => (planned, Cause::Plan(self.plan)),
+        }
+    }
+
+    /// In seconds.
+    fn hold(&self, settings: &Settings) -> f64 {
+        let own = short_hold_seconds(self.cold_starts.seconds());
+        settings.scale_down_delay.map_or(own, |delay| delay.as_secs_f64())
     }
 }
 

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use weir_metrics::Objective;
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_mins(15);
+
 /// A Model's `spec.autoscaling`. It may change between any two decisions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
@@ -42,8 +44,22 @@ impl Settings {
             objective: None,
             target: Target::QueueDelay(Duration::from_secs(2)),
             scale_down_delay: None,
-            idle_timeout: Duration::from_secs(15 * 60),
-            provision_timeout: Duration::from_secs(15 * 60),
+            idle_timeout: DEFAULT_TIMEOUT,
+            provision_timeout: DEFAULT_TIMEOUT,
         }
+    }
+
+    pub(crate) fn fewest_replicas(&self) -> u32 {
+        self.min_replicas.max(self.scheduled_replicas)
+    }
+
+    /// Half of an objective's time is for waiting, and the rest for computing the prompt.
+    pub(crate) fn queue_target(&self) -> Target {
+        self.objective.map_or(self.target, |it| Target::QueueDelay(it.time_to_first_token / 2))
+    }
+
+    /// In seconds.
+    pub(crate) fn time_per_output_token(&self) -> Option<f64> {
+        Some(self.objective?.time_per_output_token?.as_secs_f64())
     }
 }

@@ -105,7 +105,11 @@ impl Pool {
         let weight = self.tickets_issued.min(Self::MEMORY) as f64;
         self.mean_request_tokens += (demand.tokens() as f64 - self.mean_request_tokens) / weight;
 
-        let ticket = Ticket(self.tickets_issued);
+        let found_no_replica = !self.replicas.iter().any(|replica| replica.ready);
+        let objective = self.objective.filter(|_| !found_no_replica);
+        let size = demand.tokens() as f64 / self.mean_request_tokens;
+        let turn = now + objective.map_or(Duration::ZERO, |it| waiting::handicap(&it, size));
+        let ticket = Ticket { turn, number: self.tickets_issued };
         self.counters.arrived = self.counters.arrived + demand.totals();
         let request = Request {
             demand,
@@ -113,7 +117,7 @@ impl Pool {
             last_offered: now,
             began: None,
             failed_on: None,
-            found_no_replica: !self.replicas.iter().any(|replica| replica.ready),
+            found_no_replica,
         };
         self.waiting.insert(ticket, request);
         ticket

@@ -7,9 +7,14 @@ use weir_metrics::RequestTotals;
 
 use crate::Conversation;
 
-/// A request's number. Those that arrive earlier have lower ones.
+/// A request's place in the queue. Lower tickets go first, unless they are late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub(crate) u64);
+pub struct Ticket {
+    /// Its arrival, or a little later for a large request.
+    pub(crate) turn: Instant,
+    /// Counts up with each arrival.
+    pub(crate) number: u64,
+}
 
 /// What a request is expected to cost.
 #[derive(Clone, Copy, Debug, Default)]

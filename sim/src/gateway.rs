@@ -1,9 +1,9 @@
 //! The product's own queue, on the simulator's clock.
 
-use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use weir_metrics::{HeldLoad, Reading};
 use weir_queue::{Backlog, Conversation, Demand, Ending, Endpoint, Pool, Setback, Ticket};
 
@@ -15,8 +15,7 @@ const OPENING_BLOCKS: usize = 2;
 
 pub(crate) struct Gateway<'a> {
     pool: Pool,
-    /// In order of their tickets.
-    waiting: VecDeque<Job<'a>>,
+    waiting: FxHashMap<Ticket, Job<'a>>,
     /// Stands for second 0.
     origin: Instant,
     streamed: bool,
@@ -35,7 +34,7 @@ impl<'a> Gateway<'a> {
         pool.set_objective(scenario.settings.objective.filter(|_| scenario.gateway));
         // Weir's law replaces this with what it learns. A peer learns nothing, and is told.
         pool.set_prefill_token_seconds(Some(scenario.profile.prompt_token_seconds()));
-        let (waiting, origin) = (VecDeque::new(), Instant::now());
+        let (waiting, origin) = (FxHashMap::default(), Instant::now());
         Self { pool, waiting, origin, streamed: !scenario.unstreamed }
     }
 
@@ -62,7 +61,7 @@ impl<'a> Gateway<'a> {
                 .map(|&key| Conversation { key, continued }),
         };
         let ticket = self.pool.join(demand, self.instant(now));
-        self.waiting.push_back(Job { ticket: Some(ticket), ..job });
+        self.waiting.insert(ticket, Job { ticket: Some(ticket), ..job });
         ticket
     }
 
@@ -72,14 +71,14 @@ impl<'a> Gateway<'a> {
 
     pub(crate) fn dispatch(&mut self, now: f64) -> Option<Offer<'a>> {
         let (ticket, offer) = self.pool.dispatch(self.instant(now))?;
-        let job = self.take(ticket)?;
+        let job = self.waiting.remove(&ticket)?;
         Some(Offer { job, pod: pod(offer.engine), max_queue_tokens: offer.max_queue_tokens })
     }
 
     pub(crate) fn refused(&mut self, job: Job<'a>, now: f64) {
         let Some(ticket) = job.ticket else { return };
         self.pool.put_back(ticket, Setback::Full, self.instant(now));
-        self.waiting.insert(self.place_of(ticket), job);
+        self.waiting.insert(ticket, job);
     }
 
     pub(crate) fn began(&mut self, ticket: Ticket, now: f64) {
@@ -99,7 +98,7 @@ impl<'a> Gateway<'a> {
     /// The client has gone. Returns whether its request was still here.
     pub(crate) fn cancel(&mut self, ticket: Ticket, now: f64) -> bool {
         self.pool.leave(ticket, Ending::Cancelled, self.instant(now));
-        self.take(ticket).is_some()
+        self.waiting.remove(&ticket).is_some()
     }
 
     /// When time alone may let a request go. The microsecond keeps rounding from making it early.
@@ -120,18 +119,6 @@ impl<'a> Gateway<'a> {
 
     pub(crate) fn load(&self, now: f64) -> HeldLoad {
         self.pool.load(self.instant(now)).unwrap_or_default()
-    }
-
-    fn place_of(&self, ticket: Ticket) -> usize {
-        self.waiting.partition_point(|job| job.ticket < Some(ticket))
-    }
-
-    fn take(&mut self, ticket: Ticket) -> Option<Job<'a>> {
-        let is_it = |job: &Job| job.ticket == Some(ticket);
-        self.waiting.pop_front_if(|first| is_it(first)).or_else(|| {
-            let place = self.place_of(ticket);
-            self.waiting.get(place).is_some_and(is_it).then(|| self.waiting.remove(place))?
-        })
     }
 
     fn instant(&self, seconds: f64) -> Instant {

@@ -4,83 +4,42 @@
 //! that much later. Counting each answer when it begins shows the change at once.
 
 use super::prices::Served;
-
-/// An answer's price is averaged over this long, while as many begin as end.
-const PRICE_MEMORY_SECONDS: f64 = 300.0;
-/// Fewer answers than this give no price. So few are served as smoothly as they can be counted.
-const FEWEST_ANSWERS: f64 = 30.0;
-/// The latest price is of this share of the running answers, or of twice the fewest, and of this
-/// many seconds at most.
-const LATEST_SHARE: f64 = 0.7;
-const LATEST_SECONDS: f64 = 45.0;
-/// The gap between the two counts at which an interval has half its weight.
-const IMBALANCE: f64 = 0.04;
-/// Where answers have become this much cheaper or dearer, the traffic is of another kind. Cheaper
-/// takes more proof, since short answers finish first.
-const CHEAPER: f64 = 2.2;
-const DEARER: f64 = 1.3;
-/// What running answers still owe, as shares of their whole price: the least, the usual, and the
-/// most. It can be above 1 because the long ones linger.
-const OWED_SHARES: (f64, f64, f64) = (0.1, 0.9, 2.0);
-/// A wrong price is made good over this long.
-const CORRECTION_SECONDS: f64 = 200.0;
-/// With this many answers running, half of what they owe counts.
-const FEW_RUNNING: f64 = 10.0;
+use crate::tuning::{ANSWER_MEMORY_SECONDS, FEWEST_SAMPLES, IMBALANCE};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Answers {
-    usual: Mean,
-    /// Over about the last turnover of the fleet's batches.
-    latest: Mean,
+    /// Fading sums of work, and of the answers that it made.
+    work: f64,
+    answers: f64,
     /// In replica-seconds. Unknown without a price.
     owed: Option<f64>,
     running: f64,
-}
-
-/// Fading sums of work, and of the answers that it made.
-#[derive(Clone, Copy, Debug, Default)]
-struct Mean {
-    work: f64,
-    answers: f64,
-}
-
-impl Mean {
-    fn add(&mut self, fading: f64, work: f64, answers: f64) {
-        let kept = (-fading).exp();
-        *self = Self { work: self.work * kept + work, answers: self.answers * kept + answers };
-    }
-
-    fn price(self) -> Option<f64> {
-        (self.answers >= FEWEST_ANSWERS).then(|| self.work / self.answers)
-    }
 }
 
 impl Answers {
     /// The work of one whole answer. It is unknown for an engine that does not count finished
     /// requests.
     pub(super) fn price(&self) -> Option<f64> {
-        self.usual.price()
+        (self.answers >= FEWEST_SAMPLES).then(|| self.work / self.answers)
     }
 
     /// `served` is of the last `seconds`, and `recent` of the last minute or so.
-    pub(super) fn learn(&mut self, served: &Served, recent: &Served, running: f64, seconds: f64) {
-        let Served { started, finished, .. } = *recent;
+    pub(super) fn learn(&mut self, served: &Served, recent: &Served, seconds: f64) {
+        let Served { started, finished, decode_work, .. } = *recent;
         if started.min(finished) < 1.0 || served.decode_work == 0.0 && served.finished == 0.0 {
             return;
         }
         // While batches fill or empty, the answers that end are no fair sample.
         let imbalance = (started - finished) / started.max(finished);
         let weight = 1.0 / (1.0 + (imbalance / IMBALANCE).powi(2));
-        let answers = served.started.midpoint(served.finished);
-        let fading = seconds / PRICE_MEMORY_SECONDS;
-        self.usual.add(weight * fading, weight * served.decode_work, weight * answers);
+        let kept = (-weight * seconds / ANSWER_MEMORY_SECONDS).exp();
+        self.work = self.work * kept + weight * served.decode_work;
+        self.answers = self.answers * kept + weight * served.started.midpoint(served.finished);
 
-        let turnover = served.finished / (LATEST_SHARE * running).max(2.0 * FEWEST_ANSWERS);
-        self.latest.add(seconds / LATEST_SECONDS + turnover, served.decode_work, served.finished);
-        if let Some(usual) = self.price() {
-            let latest = self.latest.price().unwrap_or(f64::INFINITY);
-            let least = recent.decode_work / started.max(finished) / DEARER;
-            self.usual.work = usual.max(least).min(CHEAPER * latest) * self.usual.answers;
+        // Where recent answers cost half or double, the traffic is of another kind.
+        if let Some(price) = self.price() {
+            let (least, most) = (decode_work / started.max(finished), decode_work / finished);
+            self.work = price.max(least / 2.0).min(most * 2.0) * self.answers;
         }
     }
 
@@ -88,20 +47,21 @@ impl Answers {
     pub(super) fn owe(&mut self, served: &Served, running: f64, seconds: f64) -> f64 {
         let (before, ran) = (self.owed.take(), std::mem::replace(&mut self.running, running));
         let Some(price) = self.price() else { return 0.0 };
-        let ((least, usual, most), whole) = (OWED_SHARES, running * price);
+        // A running answer owes about a whole one, because the long ones linger.
+        let usual = running * price;
         // Answers that ran before there was a price, as after a restart, did not arrive just now.
         let Some(before) = before else {
-            self.owed = Some(usual * whole);
+            self.owed = Some(usual);
             return 0.0;
         };
         // Nor did those of a replica that has come into view, and those of a lost one were real.
         let unexplained = running - ran - (served.started - served.finished);
-        let before = before + unexplained * usual * price;
+        let before = before + unexplained * price;
         let counted = before + served.started * price - served.decode_work;
-        let correction = (usual * whole - counted) * (seconds / CORRECTION_SECONDS).min(1.0);
-        let owed = (counted + correction).max(least * whole).min(most * whole);
+        let correction = (usual - counted) * (seconds / ANSWER_MEMORY_SECONDS).min(1.0);
+        let owed = (counted + correction).max(0.0).min(2.0 * usual);
         self.owed = Some(owed);
         // Where answers are few, each would look like a burst.
-        (owed - before) * running / (running + FEW_RUNNING)
+        (owed - before) * running / (running + FEWEST_SAMPLES)
     }
 }

@@ -1,8 +1,6 @@
 //! Keeps the count of what arrived from going negative, without biasing it.
 
-/// Readings of different moments can miss so many seconds of each replica's work, or of the work
-/// that the gateways have just handed over.
-const SKEW_SECONDS: f64 = 3.0;
+use crate::tuning::SETTLING_SECONDS;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Arrivals {
@@ -21,10 +19,10 @@ impl Arrivals {
         replicas: u32,
         seconds: f64,
     ) -> f64 {
-        self.recently_dispatched *= (-seconds / SKEW_SECONDS).exp();
+        self.recently_dispatched *= (-seconds / SETTLING_SECONDS).exp();
         self.recently_dispatched += dispatched;
         let arrived = started + queued - std::mem::take(&mut self.in_transit);
-        if -arrived > self.recently_dispatched + SKEW_SECONDS * f64::from(replicas.max(1)) {
+        if -arrived > self.recently_dispatched + SETTLING_SECONDS * f64::from(replicas.max(1)) {
             // Too much to turn up: it was cancelled where nothing counts cancellations.
             return started.max(0.0);
         }

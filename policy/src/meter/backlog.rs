@@ -3,9 +3,7 @@
 use weir_metrics::{HeldLoad, Reading, RequestTotals};
 
 use super::Prices;
-
-/// A sidecar that has seen fewer requests end only guesses at their lengths.
-const FEWEST_FINISHED: f64 = 20.0;
+use crate::tuning::FEWEST_SAMPLES;
 
 /// The queues of the replicas and gateways that were read both last time and now.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,8 +61,9 @@ pub(super) fn at_gateways(held: &HeldLoad) -> RequestTotals {
     }
 }
 
+/// A sidecar that has seen few requests end only guesses at their lengths.
 pub(super) fn in_engine(reading: &Reading, prices: &Prices) -> RequestTotals {
-    let is_new = reading.served.requests_finished.is_some_and(|count| count < FEWEST_FINISHED);
+    let is_new = reading.served.requests_finished.is_some_and(|count| count < FEWEST_SAMPLES);
     match (reading.estimated && is_new).then(|| prices.mean_request()).flatten() {
         Some(mean) => mean * reading.requests_waiting,
         None => RequestTotals {

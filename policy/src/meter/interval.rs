@@ -2,8 +2,7 @@
 
 use weir_metrics::Reading;
 
-/// For engines that do not say. Their defaults run from 2,048 to 16,384, by the size of the GPU.
-const USUAL_BATCH_TOKENS: f64 = 4096.0;
+use crate::tuning::USUAL_BATCH_TOKENS;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Interval {

@@ -18,6 +18,9 @@ use std::collections::HashMap;
 
 use weir_metrics::{HeldLoad, Reading, RequestTotals};
 
+use crate::tuning::{
+    FULL_AFTER_WAIT_SECONDS, LONGEST_GAP_SECONDS, OUTLIER_FACTOR, ROOM, STEP_RESERVE,
+};
 use crate::{Learned, Observation, Replica};
 use answers::Answers;
 use arrivals::Arrivals;
@@ -28,15 +31,6 @@ use prices::Served;
 use sequence_limit::SequenceLimit;
 use step_model::StepModel;
 use track::{Track, Update};
-
-/// Across a longer gap between readings, the work cannot be placed in time.
-const LONGEST_GAP_SECONDS: f64 = 10.0;
-/// Where requests wait longer than this, there is no room, whatever the gauges say.
-const FULL_AFTER_WAIT_SECONDS: f64 = 0.5;
-/// A batch that has grown by this factor since the last reading had room.
-const FILLING: f64 = 1.25;
-/// The most by which a waiting answer's price may differ from that of its expected tokens.
-const EXPECTATION_ERROR: f64 = 3.0;
 
 /// In replica-seconds.
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +80,16 @@ impl Meter {
         self.prices.save(Learned { step_seconds: self.model.step_seconds(), ..Learned::default() })
     }
 
+    /// From now on, a replica is full at the batch that still keeps this pace.
+    pub(crate) fn set_time_per_output_token(&mut self, seconds: Option<f64>) {
+        self.model.longest_step = seconds.map(|seconds| seconds * (1.0 - STEP_RESERVE));
+    }
+
+    /// Not where a step takes too long even for one stream.
+    pub(crate) fn is_pace_reachable(&self) -> bool {
+        self.model.longest_step.is_none() || self.model.seconds_for_tokens().is_some()
+    }
+
     /// What waits in the gateways and the engines, as far as it is believed and will be computed.
     pub(crate) fn backlog(&self, seen: &Observation) -> RequestTotals {
         let believed = |replica: &Replica| {
@@ -122,7 +126,7 @@ impl Meter {
             abandoned.requests > served.finished && self.learned().efficiency.is_some();
         if !self.is_wasting {
             self.prices.record(&served, seconds);
-            self.answers.learn(&served, self.prices.recent(), running, seconds);
+            self.answers.learn(&served, self.prices.recent(), seconds);
         }
         let has_served = served.prompt + served.generated > 0.0;
         if measured == 0 && unmeasured > 0 || seconds > LONGEST_GAP_SECONDS {
@@ -151,7 +155,7 @@ impl Meter {
             && queue.requests > 0.0
         {
             let expected = work / queue.requests;
-            let (least, most) = (expected / EXPECTATION_ERROR, expected * EXPECTATION_ERROR);
+            let (least, most) = (expected / OUTLIER_FACTOR, expected * OUTLIER_FACTOR);
             self.waiting_price = self.answers.price().map(|price| price.max(least).min(most));
         }
     }
@@ -202,7 +206,7 @@ impl Meter {
                 let full = track.keeps_requests_waiting()
                     || seen.held.longest_wait_seconds > FULL_AFTER_WAIT_SECONDS
                         && replica.state.is_ready()
-                        && new.requests_running <= FILLING * old.requests_running.max(1.0);
+                        && new.requests_running <= (1.0 + ROOM) * old.requests_running.max(1.0);
                 changes.served += track.served(&interval, &self.model, full);
                 let aborted = if full { interval.aborted } else { 0.0 };
                 changes.queue.add_engine(&old, &new, aborted, &self.prices);

@@ -3,9 +3,7 @@
 use weir_metrics::RequestTotals;
 
 use crate::Learned;
-
-/// Short, because the cost of a generated token follows the length of its context.
-const MEMORY_SECONDS: f64 = 45.0;
+use crate::tuning::RECENT_SECONDS;
 
 /// Sums over the fleet for one observation, or fading sums over many.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,7 +76,7 @@ impl Prices {
         if served.prompt + served.generated + served.work() == 0.0 {
             return;
         }
-        let recent = self.recent.faded_and((-seconds / MEMORY_SECONDS).exp(), served);
+        let recent = self.recent.faded_and((-seconds / RECENT_SECONDS).exp(), served);
         let each = |work: f64, tokens: f64| (tokens >= 1.0 && work > 0.0).then(|| work / tokens);
         self.prefill = each(recent.prefill_work, recent.prompt).or(self.prefill);
         self.decode = each(recent.decode_work, recent.generated).or(self.decode);

@@ -2,10 +2,7 @@
 
 use weir_metrics::Reading;
 
-/// Above this, it is the cache that keeps requests waiting.
-const FULL_CACHE: f64 = 0.8;
-/// A limit that no replica has reached for so long may never have been one.
-const MEMORY_SECONDS: f64 = 3600.0;
+use crate::tuning::{ENGINE_MEMORY_SECONDS, ROOM};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct SequenceLimit {
@@ -23,12 +20,14 @@ impl SequenceLimit {
     /// `pinned`: the replica's running count has stood still while requests waited.
     pub(super) fn observe(&mut self, reading: &Reading, pinned: bool, now: f64) {
         let running = reading.requests_running;
-        if running > self.most_running || now - self.reached_at > MEMORY_SECONDS {
+        // A limit that no replica has reached for long may never have been one.
+        if running > self.most_running || now - self.reached_at > ENGINE_MEMORY_SECONDS {
             (self.most_running, self.confirmed) = (running, false);
         }
         if running == self.most_running && running > 0.0 {
             self.reached_at = now;
-            self.confirmed |= pinned && reading.kv_cache_usage.is_none_or(|used| used < FULL_CACHE);
+            // Without room in the cache, it is the cache that keeps requests waiting.
+            self.confirmed |= pinned && reading.kv_cache_usage.is_none_or(|used| used < 1.0 - ROOM);
         }
     }
 }

@@ -7,20 +7,12 @@
 
 use super::interval::Interval;
 use crate::Learned;
+use crate::tuning::{
+    ENGINE_MEMORY_SECONDS, FEWEST_SAMPLES, LEAST_FIT_ERROR, OUTLIER_FACTOR, RIDGE,
+};
 
 const TERMS: usize = 4;
 type Vector = [f64; TERMS];
-
-/// Busy seconds after which an interval has lost most of its weight.
-const MEMORY_SECONDS: f64 = 7200.0;
-/// The pull towards the first guess. It decides only what the data cannot, as when every step
-/// has had the same batch.
-const RIDGE: f64 = 1e-4;
-/// An interval that the fit misses by more than so many usual errors counts for less, so that no
-/// single one moves it far. The usual error is of about so many intervals, and has a floor.
-const OUTLIER_ERRORS: f64 = 4.0;
-const ERROR_INTERVALS: f64 = 8.0;
-const LEAST_ERROR: f64 = 0.01;
 
 /// Robust least squares with no negative cost.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +24,8 @@ pub(super) struct StepModel {
     /// As a share of busy time.
     usual_error: Option<f64>,
     has_news: bool,
+    /// What an objective allows a step to take, in seconds.
+    pub longest_step: Option<f64>,
 }
 
 /// Shares of an interval's busy time that a full replica would also have spent.
@@ -60,7 +54,7 @@ impl StepModel {
     pub(super) fn learn(&mut self, interval: &Interval) {
         let terms = [interval.steps, interval.prompt, interval.generated, interval.context];
         self.has_news = true;
-        let kept = (1.0 - interval.busy_seconds / MEMORY_SECONDS).max(0.0);
+        let kept = (1.0 - interval.busy_seconds / ENGINE_MEMORY_SECONDS).max(0.0);
         let weight = self.weigh(&terms, interval.busy_seconds);
         for (row, term) in terms.iter().map(|term| weight * term).enumerate() {
             self.with_busy[row] = self.with_busy[row] * kept + term * interval.busy_seconds;
@@ -73,13 +67,14 @@ impl StepModel {
         }
     }
 
+    /// An interval that the fit misses by far counts for less, so that no single one moves it.
     fn weigh(&mut self, terms: &Vector, busy_seconds: f64) -> f64 {
         let Some(costs) = self.costs else { return 1.0 };
         let fitted: f64 = costs.iter().zip(terms).map(|(cost, term)| cost * term).sum();
         let error = (fitted / busy_seconds - 1.0).abs();
         let usual = self.usual_error.get_or_insert(1.0);
-        let bound = OUTLIER_ERRORS * usual.max(LEAST_ERROR);
-        *usual += (error.min(bound) - *usual) / ERROR_INTERVALS;
+        let bound = OUTLIER_FACTOR * usual.max(LEAST_FIT_ERROR);
+        *usual += (error.min(bound) - *usual) / FEWEST_SAMPLES;
         (bound / error).min(1.0).powi(4)
     }
 
@@ -121,6 +116,13 @@ impl StepModel {
         std::array::from_fn(|term| if free[term] { sums[term] / matrix[term][term] } else { 0.0 })
     }
 
+    /// What the longest step leaves for tokens, if that is enough for two streams. With room for
+    /// only one, every request would buy a replica.
+    pub(super) fn seconds_for_tokens(&self) -> Option<f64> {
+        let [step, _, generated, _] = self.costs?;
+        Some(self.longest_step? - step).filter(|&left| left > 2.0 * generated)
+    }
+
     /// Only ratios of the costs count here, so a replica that runs slow shows as loaded at once.
     pub(super) fn shares(&self, interval: &Interval) -> Option<Shares> {
         let [step, prompt, generated, context] = self.costs?;
@@ -129,10 +131,13 @@ impl StepModel {
         // Reading the weights costs at least what one more sequence does, whatever noise says.
         let step = step.max(decode / interval.generated.max(1.0));
         let busy = step * interval.steps + prefill + decode;
+        // Batches that are too large for the pace would need more steps than were taken.
+        let paced_steps = self.seconds_for_tokens().map_or(0.0, |each| (prefill + decode) / each);
+        let full_steps = interval.full_steps.max(paced_steps.min(interval.generated / 2.0));
         (busy > 0.0).then(|| Shares {
             prefill: (prefill + step * interval.prompt_steps) / busy,
-            decode: (decode + step * (interval.full_steps - interval.prompt_steps)) / busy,
-            fixed: step * interval.full_steps / busy,
+            decode: (decode + step * (full_steps - interval.prompt_steps)) / busy,
+            fixed: step * full_steps / busy,
         })
     }
 }

@@ -5,23 +5,15 @@
 
 use weir_metrics::Reading;
 
-use super::FULL_AFTER_WAIT_SECONDS;
 use super::interval::Interval;
 use super::outliers::PeakRates;
 use super::prices::Served;
 use super::step_model::{Shares, StepModel};
+use crate::tuning::{FULL_AFTER_WAIT_SECONDS, SAME_MOMENT_SECONDS, SETTLING_SECONDS};
 
-/// Readings closer together than this are one scrape, polled twice.
-const SAME_SCRAPE_SECONDS: f64 = 0.1;
-/// A counter of busy time may be this far ahead of the clock, as readings are not on the dot.
-const BUSY_SLACK_SECONDS: f64 = 2.0;
 /// A change in the work that a replica holds, in its own seconds, that needs a second reading.
 /// It is the default target, so less cannot grow an idle fleet.
 const SURPRISING_WORK: f64 = 2.0;
-/// Readings in a row with requests waiting, after which a replica is full.
-const FULL_AFTER_READINGS: u32 = 3;
-/// Estimated counters lag each other, so their intervals are pooled up to this much busy time.
-const POOLED_SECONDS: f64 = 4.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Track {
@@ -36,6 +28,7 @@ pub(super) struct Track {
     was_surprised: bool,
     /// How long requests have run with no step ending. A long step is counted all at once.
     step_seconds: f64,
+    /// Readings in a row, which come each second.
     waiting_streak: u32,
     pinned_streak: u32,
     unlearned: Interval,
@@ -65,7 +58,7 @@ impl Track {
     }
 
     pub(super) fn is_pinned(&self) -> bool {
-        self.pinned_streak >= FULL_AFTER_READINGS
+        f64::from(self.pinned_streak) >= SETTLING_SECONDS
     }
 
     /// `work_held` prices the requests that a reading shows.
@@ -78,12 +71,12 @@ impl Track {
         work_held: impl Fn(&Reading) -> f64,
     ) -> Update {
         self.was_read = true;
-        if read_at - self.doubted_at.unwrap_or(self.read_at) < SAME_SCRAPE_SECONDS {
+        if read_at - self.doubted_at.unwrap_or(self.read_at) < SAME_MOMENT_SECONDS {
             return Update::Unchanged;
         }
         let seconds = read_at - self.read_at;
         let counted = Interval::between(&self.reading, new, seconds, sequence_limit)
-            .filter(|it| it.busy_seconds <= seconds + self.step_seconds + BUSY_SLACK_SECONDS);
+            .filter(|it| it.busy_seconds <= seconds + self.step_seconds + SETTLING_SECONDS);
         let possible = counted.filter(|interval| peak_rates.allow(interval));
         if self.doubted_at.take().is_none() && possible.is_none() {
             self.doubted_at = Some(read_at);
@@ -122,15 +115,16 @@ impl Track {
 
     pub(super) fn teach(&mut self, interval: &Interval, model: &mut StepModel) {
         self.unlearned += *interval;
+        // Estimated counters lag each other, so their intervals are pooled.
         let is_exact = self.reading.cost.is_some() && !self.reading.estimated;
-        let pooled = if is_exact { 0.0 } else { POOLED_SECONDS };
+        let pooled = if is_exact { 0.0 } else { SETTLING_SECONDS };
         if self.unlearned.has_tokens() && self.unlearned.busy_seconds > pooled {
             model.learn(&std::mem::take(&mut self.unlearned));
         }
     }
 
     pub(super) fn keeps_requests_waiting(&self) -> bool {
-        self.waiting_streak >= FULL_AFTER_READINGS
+        f64::from(self.waiting_streak) >= SETTLING_SECONDS
     }
 
     /// All the time of a replica that is `full` is work.
@@ -138,7 +132,7 @@ impl Track {
         self.shares = model.shares(interval).unwrap_or(self.shares);
         let Shares { prefill, decode, fixed } = self.shares;
         let full = full && prefill + decode > 0.0;
-        let busy = interval.busy_seconds / if full { prefill + decode } else { 1.0 };
+        let busy = interval.busy_seconds / if full { (prefill + decode).min(1.0) } else { 1.0 };
         Served {
             prompt: interval.prompt,
             cached: interval.cached,

@@ -1,0 +1,107 @@
+//! Holds the plan to the objective: counts how requests have fared, and chooses which misses may
+//! move the price.
+
+use std::time::Duration;
+
+use crate::attainment::{AttainmentRecord, Verdict};
+use crate::feedback::{Feedback, Misses};
+use crate::planner::Goal;
+use crate::{Objective, Outcomes, Settings};
+
+/// The state of the fleet over the last `seconds`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Evidence {
+    pub now: f64,
+    pub seconds: f64,
+    /// In replicas.
+    pub demand: f64,
+    pub over_target: bool,
+    /// What the shadow fleet that the plan follows served late.
+    pub modelled_late_share: f64,
+    /// The fleet has the size that was last decided on.
+    pub is_obeyed: bool,
+    pub at_maximum: bool,
+    /// A limit or a lack of nodes chose the size, and not the plan.
+    pub is_constrained: bool,
+    /// A replica can keep the objective's time per output token at some load.
+    pub is_pace_reachable: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Promise {
+    pub feedback: Feedback,
+    pub attainment: AttainmentRecord,
+    /// Since the last observation.
+    outcomes: Outcomes,
+    last_outcome_at: Option<f64>,
+    had_objective: Option<bool>,
+}
+
+impl Promise {
+    pub(crate) fn new(feedback: Feedback, attainment: AttainmentRecord) -> Self {
+        Self { feedback, attainment, ..Self::default() }
+    }
+
+    pub(crate) fn record(&mut self, outcomes: Outcomes) {
+        if outcomes.is_plausible() {
+            self.outcomes = self.outcomes + outcomes;
+        }
+    }
+
+    pub(crate) fn goal(&self, settings: &Settings) -> Goal {
+        let allowed_misses = allowed_misses(settings.objective.as_ref());
+        let price = self.feedback.price(allowed_misses);
+        Goal {
+            allowed_misses,
+            price,
+            // What the misses of the default objective are worth, at this price.
+            headroom: price * self::allowed_misses(None),
+            scale_down_delay: settings.scale_down_delay.map(|delay| delay.as_secs_f64()),
+        }
+    }
+
+    pub(crate) fn observe(&mut self, objective: Option<&Objective>, evidence: &Evidence) {
+        if self.had_objective.replace(objective.is_some()) == Some(objective.is_none()) {
+            self.feedback.forget_usual_traffic();
+            self.attainment = AttainmentRecord::default();
+        }
+        let mut outcomes = std::mem::take(&mut self.outcomes);
+        if !evidence.is_pace_reachable {
+            outcomes.unavoidable += outcomes.slow;
+        }
+        if outcomes.requests > 0.0 {
+            let then = self.last_outcome_at.replace(evidence.now).unwrap_or(evidence.now);
+            self.attainment.add(outcomes, evidence.at_maximum, evidence.now - then);
+        }
+
+        // Without an objective, demand misses when it meets a queue that is over its target.
+        let real = match objective {
+            Some(objective)
+                if self.attainment.against(objective).verdict == Verdict::TooFewRequests =>
+            {
+                return;
+            }
+            Some(_) => Misses {
+                traffic: outcomes.requests,
+                missed: (outcomes.missed() - outcomes.unavoidable).clamp(0.0, outcomes.requests),
+            },
+            None => {
+                let traffic = evidence.demand * evidence.seconds;
+                Misses { traffic, missed: traffic * f64::from(evidence.over_target) }
+            }
+        };
+        let misses = match (evidence.is_obeyed, evidence.is_constrained) {
+            // The real misses are another fleet's.
+            (false, _) => Misses { missed: real.traffic * evidence.modelled_late_share, ..real },
+            (true, true) => return,
+            (true, false) => real,
+        };
+        self.feedback.observe(misses, allowed_misses(objective), evidence.seconds);
+    }
+}
+
+/// A Model without an objective is held to the default attainment.
+fn allowed_misses(objective: Option<&Objective>) -> f64 {
+    let attainment = objective.unwrap_or(&Objective::new(Duration::ZERO)).attainment;
+    (1.0 - attainment).max(f64::EPSILON)
+}
