@@ -39,6 +39,12 @@ impl From<DurationText> for String {
     }
 }
 
+impl std::fmt::Display for DurationText {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
 impl JsonSchema for DurationText {
     fn schema_name() -> Cow<'static, str> {
         "Duration".into()

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::source::{SOURCE_FORMS, SOURCE_RULE};
-use crate::{DurationText, ModelStatus};
+use crate::{Autoscaling, DurationText, ModelStatus};
 
 /// The model to serve, how to run it, and how many replicas it may have.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -239,63 +239,11 @@ pub struct Rollout {
     pub max_unavailable: Option<IntOrString>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [
-    {
-        "rule": "self.minReplicas <= self.maxReplicas",
-        "fieldPath": ".maxReplicas",
-        "message": "maxReplicas must be at least minReplicas",
-    },
-    {
-        "rule": "!(has(self.maxQueueDelay) && has(self.targetTokensInQueue))",
-        "message": "set maxQueueDelay or targetTokensInQueue, not both: each follows from the other",
-    },
-    {
-        "rule": "!has(self.maxQueueDelay) || self.maxQueueDelay.matches('[1-9]')",
-        "fieldPath": ".maxQueueDelay",
-        "message": "maxQueueDelay must be more than zero",
-    },
-]))]
-pub struct Autoscaling {
-    /// The fewest replicas. With 0 an idle Model gives up its last pod, and a request to the
-    /// gateway wakes it.
-    #[serde(default = "one")]
-    #[schemars(range(min = 0, max = 10_000))]
-    pub min_replicas: i32,
-
-    /// The most replicas.
-    #[schemars(range(min = 1, max = 10_000))]
-    pub max_replicas: i32,
-
-    /// How long a request may wait in the queue; 2s by default.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_queue_delay: Option<DurationText>,
-
-    /// Tokens that may wait for each replica, in place of `maxQueueDelay`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 1_000_000_000))]
-    pub target_tokens_in_queue: Option<i64>,
-
-    /// How long demand must stay low before the fleet shrinks. By default it follows from
-    /// the measured cold start.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scale_down_delay: Option<DurationText>,
-
-    /// With `minReplicas: 0`, how long a Ready fleet sits idle before it goes to zero.
-    #[serde(default = "minutes::<15>")]
-    pub idle_timeout: DurationText,
-
-    /// How long a pod may stay unschedulable before the Model reports `ScalingLimited`.
-    #[serde(default = "minutes::<15>")]
-    pub provision_timeout: DurationText,
-}
-
-fn one() -> i32 {
+pub(crate) fn one() -> i32 {
     1
 }
 
-fn minutes<const N: u64>() -> DurationText {
+pub(crate) fn minutes<const N: u64>() -> DurationText {
     DurationText::minutes(N)
 }
 

@@ -32,6 +32,14 @@ pub struct ModelStatus {
     #[serde(default)]
     pub desired_replicas: i32,
 
+    /// The minimum of the schedule that is in force, or that opens within one cold start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduled_replicas: Option<i32>,
+
+    /// How requests have fared against `spec.autoscaling.objective`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<ObjectiveStatus>,
+
     /// Prefill and decode tokens waiting, in the gateways and in the engines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_in_queue: Option<i64>,
@@ -86,7 +94,9 @@ pub struct ModelStatus {
     /// Ready: a replica takes requests, or the Model rests at zero. MetricsValid: every Ready
     /// replica and every gateway reports the numbers that scaling needs. DashboardsValid: no
     /// panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
-    /// than demand asks for. Degraded: something needs a person's attention.
+    /// than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only
+    /// with an objective: enough requests meet it; when they do not, the reason says whether more
+    /// replicas could help.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -96,6 +106,28 @@ impl ModelStatus {
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind.as_str())
     }
+
+    /// The cold start that the autoscaler plans on, and that its reasons quote.
+    pub fn planned_cold_start_seconds(&self) -> Option<f64> {
+        self.learned_seconds("coldStartSeconds")
+    }
+
+    /// What the autoscaler has learned that one prompt token takes.
+    pub fn prefill_token_seconds(&self) -> Option<f64> {
+        self.learned_seconds("prefillTokenSeconds")
+    }
+
+    fn learned_seconds(&self, key: &str) -> Option<f64> {
+        self.learned.as_ref()?.get(key)?.as_f64().filter(|seconds| *seconds > 0.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ObjectiveStatus {
+    /// The share of requests that met the objective, such as "99.42%", over about the last six
+    /// hours of traffic. It is written at most every 30 seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attainment: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,6 +174,7 @@ pub enum ConditionType {
     DashboardsValid,
     ScalingLimited,
     Degraded,
+    ObjectiveMet,
 }
 
 impl ConditionType {
@@ -152,6 +185,7 @@ impl ConditionType {
             Self::DashboardsValid => "DashboardsValid",
             Self::ScalingLimited => "ScalingLimited",
             Self::Degraded => "Degraded",
+            Self::ObjectiveMet => "ObjectiveMet",
         }
     }
 }

@@ -80,6 +80,58 @@ spec:
                     maximum: 10000.0
                     minimum: 0.0
                     type: integer
+                  objective:
+                    description: |-
+                      What requests are promised. Weir measures how they fare, and runs the fewest replicas
+                      that keep the promise. In place of `maxQueueDelay` and `targetTokensInQueue`.
+                    nullable: true
+                    properties:
+                      attainment:
+                        default: 99%
+                        description: The share of requests that must meet the objective.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a percentage from 1% to 99.999%, such as 99% or 99.9%
+                          rule: self.matches('^[1-9][0-9]?([.][0-9]{1,3})?%$')
+                      maxLateWait:
+                        default: 2m
+                        description: |-
+                          In the gateway's queue, a request that can no longer be on time steps aside for those that
+                          can, until it has waited this long. Keep it under your clients' timeouts. 0s keeps the
+                          order of arrival.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration in whole ms, s, m or h, such as 500ms, 90s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}(ms|s|m|h)){1,4}$')
+                      timePerOutputToken:
+                        description: |-
+                          The longest that an answer's tokens may take on average. A replica counts as full at the
+                          batch that still meets it.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration in whole ms, s, m or h, such as 500ms, 90s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}(ms|s|m|h)){1,4}$')
+                      timeToFirstToken:
+                        description: The longest from a request's arrival to its first token, its wait included.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration in whole ms, s, m or h, such as 500ms, 90s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}(ms|s|m|h)){1,4}$')
+                    required:
+                    - timeToFirstToken
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .timeToFirstToken
+                      message: timeToFirstToken must be more than zero
+                      rule: self.timeToFirstToken.matches('[1-9]')
+                    - fieldPath: .timePerOutputToken
+                      message: timePerOutputToken must be more than zero
+                      rule: "!has(self.timePerOutputToken) || self.timePerOutputToken.matches('[1-9]')"
                   provisionTimeout:
                     default: 15m
                     description: How long a pod may stay unschedulable before the Model reports `ScalingLimited`.
@@ -98,6 +150,61 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration in whole ms, s, m or h, such as 500ms, 90s or 1h30m
                       rule: self.matches('^([0-9]{1,5}(ms|s|m|h)){1,4}$')
+                  schedules:
+                    description: Minimums by the clock. The largest that is in force holds.
+                    items:
+                      properties:
+                        days:
+                          description: The days on which the window starts, such as Mon; every day by default.
+                          items:
+                            maxLength: 16
+                            type: string
+                          maxItems: 7
+                          type: array
+                        end:
+                          description: >-
+                            When the minimum ends, such as "17:00" or "24:00". One before `start` is on the
+                            next day.
+                          maxLength: 8
+                          type: string
+                        minReplicas:
+                          description: The fewest replicas within the window. `maxReplicas` still holds.
+                          format: int32
+                          maximum: 10000.0
+                          minimum: 0.0
+                          type: integer
+                        start:
+                          description: >-
+                            When the replicas must be Ready, such as "09:00". They are started one cold
+                            start earlier.
+                          maxLength: 8
+                          type: string
+                        timeZone:
+                          description: An IANA name such as Europe/Berlin; UTC by default.
+                          maxLength: 64
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - end
+                      - minReplicas
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .days
+                        message: each day must be one of Mon, Tue, Wed, Thu, Fri, Sat and Sun
+                        rule: "!has(self.days) || self.days.all(day, day.matches('(?i)^((mon|fri|sun)(day)?|tue(sday)?|wed(nesday)?|thu(rsday)?|sat(urday)?)$'))"
+                      - fieldPath: .start
+                        message: start must be a time from 00:00 to 23:59
+                        rule: self.start.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                      - fieldPath: .end
+                        message: end must be a time from 00:00 to 24:00
+                        rule: self.end.matches('^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                      - fieldPath: .end
+                        message: end must differ from start; for a whole day, use 00:00 and 24:00
+                        rule: self.start != self.end
+                    maxItems: 32
+                    type: array
                   targetTokensInQueue:
                     description: Tokens that may wait for each replica, in place of `maxQueueDelay`.
                     format: int64
@@ -117,6 +224,9 @@ spec:
                 - fieldPath: .maxQueueDelay
                   message: maxQueueDelay must be more than zero
                   rule: "!has(self.maxQueueDelay) || self.maxQueueDelay.matches('[1-9]')"
+                - fieldPath: .objective
+                  message: "remove maxQueueDelay and targetTokensInQueue: the queue's target follows from the objective"
+                  rule: "!has(self.objective) || !(has(self.maxQueueDelay) || has(self.targetTokensInQueue))"
               budgetPriority:
                 default: 0
                 description: >-
@@ -506,7 +616,9 @@ spec:
                   Ready: a replica takes requests, or the Model rests at zero. MetricsValid: every Ready
                   replica and every gateway reports the numbers that scaling needs. DashboardsValid: no
                   panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
-                  than demand asks for. Degraded: something needs a person's attention.
+                  than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only
+                  with an objective: enough requests meet it; when they do not, the reason says whether more
+                  replicas could help.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -597,6 +709,17 @@ spec:
                 format: double
                 nullable: true
                 type: number
+              objective:
+                description: How requests have fared against `spec.autoscaling.objective`.
+                nullable: true
+                properties:
+                  attainment:
+                    description: |-
+                      The share of requests that met the objective, such as "99.42%", over about the last six
+                      hours of traffic. It is written at most every 30 seconds.
+                    nullable: true
+                    type: string
+                type: object
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -670,6 +793,13 @@ spec:
                 default: 0
                 description: Pods that exist and are not draining.
                 format: int32
+                type: integer
+              scheduledReplicas:
+                description: >-
+                  The minimum of the schedule that is in force, or that opens within one cold
+                  start.
+                format: int32
+                nullable: true
                 type: integer
               selector:
                 description: The label selector of this Model's pods.
