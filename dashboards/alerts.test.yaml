@@ -17,6 +17,24 @@ tests:
             exp_annotations:
               summary: ml/a cannot serve; its Ready condition says why.
 
+  - name: WeirObjectiveMissed waits, and spares a Model that recovers or has no verdict
+    interval: 1m
+    input_series:
+      - series: 'weir_model_condition{namespace="ml", model="a", condition="ObjectiveMet"}'
+        values: 0x40
+      - series: 'weir_model_condition{namespace="ml", model="b", condition="ObjectiveMet"}'
+        values: 0x20 1x20
+      - series: 'weir_model_condition{namespace="ml", model="c", condition="ObjectiveMet"}'
+        values: 0x20 stale
+    alert_rule_test:
+      - {alertname: WeirObjectiveMissed, eval_time: 29m, exp_alerts: []}
+      - alertname: WeirObjectiveMissed
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, model: a}
+            exp_annotations:
+              summary: ml/a misses its objective; ObjectiveMet says whether more replicas could help.
+
   - name: WeirScalingLimited waits, and spares the healthy Model
     interval: 1m
     input_series:

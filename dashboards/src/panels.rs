@@ -62,6 +62,12 @@ fn traffic() -> Vec<Panel> {
             ],
         ),
         lines(
+            "Attainment against objective",
+            "The share of requests that met the objective, over about six hours. Below the target, the condition ObjectiveMet says whether more replicas could help. Empty without an objective.",
+            Ratio,
+            [max("attainment", operator::ATTAINMENT), max("target", operator::TARGET_ATTAINMENT)],
+        ),
+        lines(
             "Time between tokens",
             "Rises with the size of a step. Lower --max-num-batched-tokens to trade throughput for it.",
             Seconds,

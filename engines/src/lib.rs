@@ -26,6 +26,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
+use weir_metrics::Histogram;
 use weir_metrics::exposition::Exposition;
 
 pub use adapter::{Adapter, AssumedLengths, Limits};
@@ -52,6 +53,8 @@ struct Definition {
     dialect: fn() -> Dialect,
     /// Those of running and waiting requests. Empty unless it has both.
     request_gauges: &'static [&'static str],
+    /// That of the time from a request's arrival to its first token, in seconds.
+    first_token_histogram: Option<&'static str>,
     sizes: Option<SizesRoute>,
     launch: Launch,
     admits: bool,
@@ -91,6 +94,11 @@ impl Engine {
 
     pub fn launch(self) -> &'static Launch {
         &self.definition().launch
+    }
+
+    /// The times to first token in a scrape, if this engine and this scrape have them.
+    pub fn first_token_seconds(self, scrape: &Exposition<'_>) -> Option<Histogram> {
+        Histogram::read(scrape, self.definition().first_token_histogram?)
     }
 
     /// Whether it honours the gateway's admission header, and so refuses what it has no room for.

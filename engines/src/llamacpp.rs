@@ -21,6 +21,7 @@ pub(crate) const DEFINITION: Definition = Definition {
     name: "llamacpp",
     dialect,
     request_gauges: &[RUNNING, WAITING],
+    first_token_histogram: None,
     sizes: Some(SizesRoute { path: "/slots", read: sizes }),
     launch: Launch {
         env: &[("LLAMA_CACHE", "/cache/llama.cpp")],

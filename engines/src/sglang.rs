@@ -25,6 +25,7 @@ pub(crate) const DEFINITION: Definition = Definition {
     name: "sglang",
     dialect,
     request_gauges: &[RUNNING, WAITING],
+    first_token_histogram: Some("sglang:time_to_first_token_seconds"),
     sizes: Some(SizesRoute { path: "/server_info", read: sizes }),
     launch: Launch {
         command: &["python3", "-m", "sglang.launch_server"],

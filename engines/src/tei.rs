@@ -18,6 +18,7 @@ pub(crate) const DEFINITION: Definition = Definition {
     name: "tei",
     dialect,
     request_gauges: &[],
+    first_token_histogram: None,
     sizes: Some(SizesRoute { path: "/info", read: sizes }),
     launch: Launch {
         env: &[("HUGGINGFACE_HUB_CACHE", "/cache/huggingface/hub")],

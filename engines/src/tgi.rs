@@ -20,6 +20,7 @@ pub(crate) const DEFINITION: Definition = Definition {
     name: "tgi",
     dialect,
     request_gauges: &[RUNNING, WAITING],
+    first_token_histogram: None,
     sizes: None,
     launch: Launch {
         uses_pytorch: true,

@@ -23,6 +23,7 @@ pub(crate) const DEFINITION: Definition = Definition {
     name: "vllm",
     dialect,
     request_gauges: &[RUNNING, WAITING],
+    first_token_histogram: Some("vllm:time_to_first_token_seconds"),
     sizes: None,
     launch: Launch {
         command: &["vllm", "serve"],

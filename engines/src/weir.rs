@@ -14,6 +14,7 @@ pub(crate) const DEFINITION: Definition = Definition {
     name: "weir",
     dialect,
     request_gauges: &[engine::REQUESTS_RUNNING.name, engine::REQUESTS_WAITING.name],
+    first_token_histogram: Some(engine::TIME_TO_FIRST_TOKEN.name),
     sizes: None,
     launch: Launch {
         drains_itself: true,

@@ -37,6 +37,12 @@ impl Usage {
                 number_after(&tail, "\"completion_tokens\":").or(self.completion_tokens);
         }
     }
+
+    /// The mean over a request's choices and prompts.
+    pub(crate) fn tokens_per_answer(&self, request: &Summary) -> Option<usize> {
+        let generated = self.completion_tokens.or((self.events > 0).then_some(self.events));
+        generated?.checked_div(answers(request))
+    }
 }
 
 fn number_after(text: &str, key: &str) -> Option<usize> {
@@ -76,7 +82,7 @@ impl Estimator {
             None => self.output.expected(usize::MAX, false),
         };
         Demand {
-            streamed: false,
+            streamed: request.streamed,
             // Never zero: a held request must show in the gauge that wakes its Model.
             prefill_tokens: (prefill_tokens.ceil() as u64).max(1),
             decode_tokens: each.saturating_mul(answers(request)).min(MOST_DECODE_TOKENS) as u64,
@@ -98,8 +104,7 @@ impl Estimator {
                 self.media.learn(&request.media, tokens as f64, self.text_tokens(request));
             }
         }
-        let generated = usage.completion_tokens.or((usage.events > 0).then_some(usage.events));
-        if let Some(each) = generated.and_then(|total| total.checked_div(answers(request))) {
+        if let Some(each) = usage.tokens_per_answer(request) {
             self.output.record(each);
         }
     }

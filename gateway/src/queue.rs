@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use weir_crds::ModelKey;
 use weir_metrics::HeldLoad;
-use weir_queue::{Offer, Pool, Setback, Ticket};
+use weir_queue::{Ending, Offer, Pool, Setback, Ticket};
 
 use crate::args::Limits;
 use crate::estimate::{Estimator, Usage};
@@ -60,12 +60,20 @@ impl Queue {
         if state.pool.is_waiting(ticket)
             && let Some(refusal) = state.overflow(footprint.free_bytes, limits, now)
         {
-            state.leave(ticket);
+            state.leave(ticket, Ending::Refused);
             self.metrics.count(Outcome::QueueFull);
             return Err(refusal);
         }
         let queue = self.clone();
-        Ok(Place { queue, ticket, request, arrived: now, turn, outcome: Outcome::Cancelled })
+        Ok(Place {
+            queue,
+            ticket,
+            request,
+            arrived: now,
+            turn,
+            output_tokens: None,
+            outcome: Outcome::Cancelled,
+        })
     }
 
     /// Changes the pool, and lets go whatever can go as a result.
@@ -120,9 +128,9 @@ impl State {
         turn
     }
 
-    fn leave(&mut self, ticket: Ticket) {
+    fn leave(&mut self, ticket: Ticket, ending: Ending) {
         self.sleepers.remove(&ticket);
-        self.pool.leave(ticket, weir_queue::Ending::Failed, Instant::now());
+        self.pool.leave(ticket, ending, Instant::now());
     }
 
     /// A Model may hold no more bytes than the gateway has free, so backlogs, however many,
@@ -152,6 +160,8 @@ pub(crate) struct Place {
     request: Summary,
     arrived: Instant,
     turn: oneshot::Receiver<Offer>,
+    /// For each choice, once it is served.
+    output_tokens: Option<u64>,
 }
 
 impl Place {
@@ -183,7 +193,7 @@ impl Place {
         self.queue.state().pool.ready_replicas()
     }
 
-    /// A good answer has begun.
+    /// A stream has sent its first token, or another good answer its first byte.
     pub(crate) fn began(&self) {
         self.queue.metrics.time_to_first_token.observe(self.arrived.elapsed().as_secs_f64());
         self.queue.update(|pool| pool.began(self.ticket, Instant::now()));
@@ -191,7 +201,17 @@ impl Place {
 
     pub(crate) fn served(&mut self, usage: Usage) {
         self.outcome = Outcome::Served;
+        self.output_tokens = usage.tokens_per_answer(&self.request).map(|tokens| tokens as u64);
         self.queue.state().estimator.learn(&self.request, usage);
+    }
+
+    fn ending(&self) -> Ending {
+        match self.outcome {
+            Outcome::Served => Ending::Served { output_tokens: self.output_tokens },
+            Outcome::Cancelled => Ending::Cancelled,
+            Outcome::QueueFull | Outcome::TimedOut => Ending::Refused,
+            Outcome::Invalid | Outcome::Failed => Ending::Failed,
+        }
     }
 }
 
@@ -199,7 +219,7 @@ impl Drop for Place {
     fn drop(&mut self) {
         self.queue.metrics.count(self.outcome);
         let mut state = self.queue.state();
-        state.leave(self.ticket);
+        state.leave(self.ticket, self.ending());
         self.queue.dispatch(&mut state, Instant::now());
     }
 }

@@ -14,6 +14,7 @@ use crate::metrics::Outcome;
 use crate::queue::Place;
 use crate::refusal::Refusal;
 
+const DATA_FIELD: &[u8] = b"data:";
 const ERROR_EVENT: &[u8] = b"data: {\"error\"";
 const LAST_EVENT: &[u8] = b"data: [DONE]";
 
@@ -37,17 +38,22 @@ impl Answer {
     pub(crate) fn relay(self, mut place: Place) -> Response {
         if self.is_server_error() {
             place.outcome = Outcome::Failed;
-        } else if self.response.status() == StatusCode::OK {
-            place.began();
-        } else {
+        } else if self.response.status() != StatusCode::OK {
             place.outcome = Outcome::Invalid;
         }
         let content_type = self.response.headers().get(header::CONTENT_TYPE);
         let is_stream =
             content_type.is_some_and(|t| t.as_bytes().starts_with(b"text/event-stream"));
         self.response.map(|rest| {
-            let (first, usage, span) = (self.first, Usage::default(), tracing::Span::current());
-            Body::new(Relay { first, rest: Some(rest), is_stream, usage, place, span })
+            Body::new(Relay {
+                first: self.first,
+                rest: Some(rest),
+                is_stream,
+                has_begun: false,
+                usage: Usage::default(),
+                place,
+                span: tracing::Span::current(),
+            })
         })
     }
 }
@@ -58,6 +64,7 @@ struct Relay {
     /// `None` once the engine's side has ended.
     rest: Option<Incoming>,
     is_stream: bool,
+    has_begun: bool,
     usage: Usage,
     place: Place,
     /// Carries the request's id into the log.
@@ -70,6 +77,9 @@ impl Relay {
         if self.is_stream && piece.starts_with(ERROR_EVENT) {
             self.place.outcome = Outcome::Failed;
         }
+        if !self.has_begun && (!self.is_stream || has_data(&piece)) {
+            self.begin();
+        }
         // Nobody need ask for the end of a body that is plainly whole.
         let last_event = self.is_stream && piece.trim_ascii_end().ends_with(LAST_EVENT);
         if last_event || self.rest.as_ref().is_some_and(Incoming::is_end_stream) {
@@ -78,8 +88,20 @@ impl Relay {
         Frame::data(piece)
     }
 
+    fn begin(&mut self) {
+        if !std::mem::replace(&mut self.has_begun, true) && self.is_good() {
+            self.place.began();
+        }
+    }
+
+    /// A request counts as cancelled until something else becomes of it.
+    fn is_good(&self) -> bool {
+        self.place.outcome == Outcome::Cancelled
+    }
+
     fn complete(&mut self) {
-        if self.place.outcome == Outcome::Cancelled {
+        self.begin();
+        if self.is_good() {
             self.place.served(self.usage);
         }
     }
@@ -97,6 +119,12 @@ impl Relay {
         let event = format!("\n\ndata: {}\n\n", ApiError::from(Refusal::StreamCut).body());
         Ok(Frame::data(event.into()))
     }
+}
+
+/// Engines send their first event with their first token. Before it there are only comments, which
+/// keep the connection alive.
+fn has_data(piece: &[u8]) -> bool {
+    piece.split(|byte| *byte == b'\n').any(|line| line.starts_with(DATA_FIELD))
 }
 
 impl HttpBody for Relay {

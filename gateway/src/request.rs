@@ -49,6 +49,7 @@ pub(crate) struct Summary {
     pub(crate) prompts: usize,
     pub(crate) max_tokens: Option<usize>,
     pub(crate) ignore_eos: bool,
+    pub(crate) streamed: bool,
     /// The sequences to generate for each prompt: none for an embedding.
     pub(crate) choices: usize,
     pub(crate) conversation: Option<Conversation>,
@@ -67,6 +68,7 @@ struct Fields<'a> {
     max_completion_tokens: Option<&'a RawValue>,
     ignore_eos: Option<&'a RawValue>,
     n: Option<&'a RawValue>,
+    stream: Option<&'a RawValue>,
 }
 
 /// The model's name, and what the request asks of it.
@@ -94,7 +96,9 @@ pub(crate) fn summarise(route: Route, body: &[u8]) -> Result<(String, Summary), 
     };
     let max_tokens = parsed(fields.max_completion_tokens).or(parsed(fields.max_tokens));
     let ignore_eos = parsed(fields.ignore_eos).unwrap_or(false);
-    let summary = Summary { prompt, media, prompts, max_tokens, ignore_eos, choices, conversation };
+    let streamed = route != Route::Embeddings && parsed(fields.stream).unwrap_or(false);
+    let summary =
+        Summary { prompt, media, prompts, max_tokens, ignore_eos, streamed, choices, conversation };
     Ok((fields.model, summary))
 }
 

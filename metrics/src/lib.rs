@@ -3,11 +3,13 @@
 
 pub mod catalogue;
 pub mod exposition;
+mod histogram;
 mod load;
 mod objective;
 mod output_estimate;
 mod registry;
 
+pub use histogram::Histogram;
 pub use load::{
     CostCounters, Fault, FaultReason, GatewayCounters, GatewayLoad, HeldLoad, Load, Reading,
     RequestTotals, TokenCounters,

@@ -8,7 +8,7 @@ use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Outcomes;
+use crate::{Histogram, Outcomes};
 
 /// A sidecar's answer: a validated reading of its engine, or why there is none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct Load {
     /// One sentence for each fault that blanks a panel but leaves scaling alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dashboard_faults: Vec<String>,
+    /// The engine's times to first token, if it has such a histogram.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_token_seconds: Option<Histogram>,
 }
 
 /// Why a sidecar has no reading.
@@ -156,6 +159,9 @@ pub struct CostCounters {
 #[serde(rename_all = "camelCase")]
 pub struct GatewayLoad {
     pub models: BTreeMap<String, HeldLoad>,
+    /// It counts `outcomes`. One that is too old for that does not say so.
+    #[serde(default)]
+    pub counts_outcomes: bool,
 }
 
 /// One Model's requests at one gateway.

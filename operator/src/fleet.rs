@@ -6,7 +6,10 @@ mod conditions;
 mod corruption;
 mod gateways;
 mod learning;
+mod objective;
+mod outcomes;
 mod report;
+mod schedules;
 mod size;
 mod victims;
 mod view;
@@ -15,7 +18,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use weir_crds::{Model, ModelKey, ModelStatus, Pinned};
-use weir_metrics::HeldLoad;
+use weir_metrics::{HeldLoad, Objective};
 
 use crate::clock::Moment;
 use crate::cluster::{Child, ChildKind, Entry};
@@ -26,6 +29,7 @@ use children::Children;
 use conditions::Facts;
 use corruption::Corruption;
 use gateways::CounterTotals;
+use outcomes::OutcomeCounter;
 use report::Reporter;
 use size::{Deployed, Sizer};
 use victims::Victims;
@@ -42,6 +46,7 @@ pub(crate) struct Fleet {
     generation: Option<i64>,
     blueprint: Result<Blueprint, InvalidSpec>,
     counters: CounterTotals,
+    outcomes: OutcomeCounter,
     sizer: Sizer,
     victims: Victims,
     children: Children,
@@ -72,6 +77,7 @@ impl Fleet {
             generation: model.metadata.generation,
             blueprint: Blueprint::new(model, &history, config.pod_defaults(&model.spec)),
             counters: CounterTotals::default(),
+            outcomes: OutcomeCounter::default(),
             sizer: Sizer::new(&status),
             victims: Victims::default(),
             children: Children::default(),
@@ -93,6 +99,11 @@ impl Fleet {
         Duration::try_from_secs_f64(self.sizer.learning.scaler.learned().cold_start_seconds?).ok()
     }
 
+    /// The share of recent requests that met `objective`.
+    pub(crate) fn attainment(&self, objective: &Objective) -> Option<f64> {
+        self.sizer.learning.scaler.attainment(objective).share
+    }
+
     /// What the gateways hold for this Model and have counted. Call it once in every round.
     pub(crate) fn read_gateways(&mut self, gateways: &Gateways) -> HeldLoad {
         gateways.held(&self.key, &mut self.counters)
@@ -112,6 +123,7 @@ impl Fleet {
         let template = self.blueprint.as_ref().ok().map(|plan| plan.template_digest.as_str());
         let live_template = deployment.and_then(|live| Some(&*live.template.as_ref()?.digest));
         let shrinking = self.victims.are_pending();
+        self.sizer.learning.scaler.record_outcomes(self.outcomes.count(view, self.counters.sum));
         self.sizer.propose(view, Deployed { replicas: live, shrinking, template, live_template })
     }
 
@@ -129,6 +141,7 @@ impl Fleet {
             blueprint: &self.blueprint,
             children: &self.children,
             corruption: &self.corruption,
+            schedules: &self.sizer.schedules,
         };
         let reports = self.reporter.update(&facts, &self.sizer, scale);
         let batches = [(Lane::Actions, actions), (Lane::Reports, reports)]

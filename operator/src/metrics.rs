@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prometheus::{Counter, CounterVec, Gauge, GaugeVec, Histogram};
-use weir_crds::{ConditionType, ModelKey};
+use weir_crds::{ConditionType, ModelKey, Objective};
 use weir_metrics::catalogue::operator as catalogue;
 use weir_metrics::{Reading, Registry};
 
@@ -16,12 +16,13 @@ const NO_LABELS: &[&str] = &[];
 const LOCATIONS: [&str; 2] = ["gateway", "engine"];
 const STATES: [&str; 5] = ["ready", "starting", "unschedulable", "failing", "draining"];
 const DIRECTIONS: [&str; 2] = ["down", "up"];
-const CONDITIONS: [ConditionType; 5] = [
+const CONDITIONS: [ConditionType; 6] = [
     ConditionType::Ready,
     ConditionType::MetricsValid,
     ConditionType::DashboardsValid,
     ConditionType::ScalingLimited,
     ConditionType::Degraded,
+    ConditionType::ObjectiveMet,
 ];
 
 pub(crate) struct Metrics {
@@ -32,6 +33,8 @@ pub(crate) struct Metrics {
     replicas: GaugeVec,
     desired: GaugeVec,
     cold_start: GaugeVec,
+    attainment: GaugeVec,
+    target_attainment: GaugeVec,
     conditions: GaugeVec,
     scale_events: CounterVec,
     errors: CounterVec,
@@ -48,6 +51,8 @@ struct Gauges {
     replicas: [Option<f64>; STATES.len()],
     desired: Option<f64>,
     cold_start: Option<f64>,
+    attainment: Option<f64>,
+    target_attainment: Option<f64>,
     conditions: [Option<f64>; CONDITIONS.len()],
 }
 
@@ -66,6 +71,8 @@ impl Metrics {
             replicas: registry.gauge(&catalogue::REPLICAS),
             desired: registry.gauge(&catalogue::DESIRED_REPLICAS),
             cold_start: registry.gauge(&catalogue::COLD_START),
+            attainment: registry.gauge(&catalogue::ATTAINMENT),
+            target_attainment: registry.gauge(&catalogue::TARGET_ATTAINMENT),
             conditions: registry.gauge(&catalogue::CONDITION),
             scale_events: registry.counter(&catalogue::SCALE_EVENTS),
             errors,
@@ -114,12 +121,15 @@ impl Metrics {
             "False" => Some(0.0),
             _ => None,
         };
+        let objective = view.model.objective().map(Objective::get);
         let gauges = Gauges {
             tokens_in_queue: [view.tokens_at_gateways(), view.total(Reading::tokens_in_queue)],
             target: proposal.target_tokens_in_queue,
             replicas: STATES.map(|name| Some(view.count(|pod| state(&pod.phase) == name).into())),
             desired: Some(proposal.replicas.into()),
             cold_start: fleet.planned_cold_start().map(|took| took.as_secs_f64()),
+            attainment: objective.and_then(|objective| fleet.attainment(&objective)),
+            target_attainment: objective.map(|objective| objective.attainment),
             conditions: CONDITIONS.map(holds),
         };
         self.set(key, &gauges);
@@ -131,6 +141,8 @@ impl Metrics {
         put(&self.target, &[namespace, model], gauges.target);
         put(&self.desired, &[namespace, model], gauges.desired);
         put(&self.cold_start, &[namespace, model], gauges.cold_start);
+        put(&self.attainment, &[namespace, model], gauges.attainment);
+        put(&self.target_attainment, &[namespace, model], gauges.target_attainment);
         for (location, tokens) in LOCATIONS.into_iter().zip(gauges.tokens_in_queue) {
             put(&self.tokens_in_queue, &[namespace, model, location], tokens);
         }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use weir_check::{Engine, Finding, Schema, check_contract, check_scrape};
 use weir_engines::Adapter;
 use weir_metrics::exposition::{self, Exposition};
-use weir_metrics::{Fault, FaultReason, Reading};
+use weir_metrics::{Fault, FaultReason, Histogram, Reading};
 
 use crate::client::FetchError;
 
@@ -20,6 +20,7 @@ const NAMED_FAULTS: usize = 3;
 pub(crate) struct Snapshot {
     pub taken: Instant,
     pub reading: Result<Reading, Fault>,
+    pub first_token_seconds: Option<Histogram>,
     /// The engine is known to hold no request: it says so, is still loading, or is gone.
     pub is_idle: bool,
     /// The engine's metrics as Prometheus text; empty if they could not be read.
@@ -41,6 +42,7 @@ impl Snapshot {
             taken: now,
             scaling_faults: vec![Finding::unreadable(url, line, &message)],
             reading: Err(Fault { reason, message }),
+            first_token_seconds: None,
             is_idle: false,
             text: Bytes::new(),
             other_findings: Vec::new(),
@@ -102,6 +104,7 @@ impl Inspector {
                 .as_ref()
                 .map_or_else(|_| self.adapter.says_idle(&scrape), Reading::is_idle),
             reading,
+            first_token_seconds: self.engine.first_token_seconds(&scrape),
             text: if is_plain { body.clone() } else { scrape.to_string().into() },
             scaling_faults,
             other_findings: check_scrape(&self.url, &scrape, Some(self.engine), None),

@@ -54,6 +54,7 @@ async fn load(state: extract::State<State>) -> Json<Load> {
         fault: snapshot.reading.as_ref().err().cloned(),
         age_seconds: snapshot.taken.elapsed().as_secs_f64(),
         dashboard_faults: sentences,
+        first_token_seconds: snapshot.first_token_seconds.clone(),
     })
 }
 

@@ -21,6 +21,14 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.model }} has been behind for longer than a cold start should take."
 
+      - alert: WeirObjectiveMissed
+        expr: max by (namespace, model) (weir_model_condition{condition="ObjectiveMet"}) == 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.model }} misses its objective; ObjectiveMet says whether more replicas could help."
+
       - alert: WeirScalingLimited
         expr: max by (namespace, model) (weir_model_condition{condition="ScalingLimited"}) == 1
         for: 15m

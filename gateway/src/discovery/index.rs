@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use weir_crds::{
-    ENGINE_CONTAINER, ENGINE_PORT, GuardedModel, Model, ModelKey, SIDECAR_CONTAINER, SIDECAR_PORT,
-    served_name_owners,
+    ENGINE_CONTAINER, ENGINE_PORT, GuardedModel, Model, ModelKey, ModelStatus, Objective,
+    SIDECAR_CONTAINER, SIDECAR_PORT, served_name_owners,
 };
 use weir_queue::Endpoint;
 
@@ -81,6 +81,8 @@ pub(super) struct Index {
     lists_awaited: usize,
     /// The Models that have come, gone, or changed their replicas since `publish`.
     stale_models: HashSet<ModelKey>,
+    /// Those whose `QueueSettings` have changed.
+    stale_settings: HashSet<ModelKey>,
     stale_names: bool,
 }
 
@@ -91,6 +93,7 @@ impl Index {
             pods: HashMap::new(),
             lists_awaited,
             stale_models: HashSet::new(),
+            stale_settings: HashSet::new(),
             stale_names: true,
         }
     }
@@ -103,6 +106,9 @@ impl Index {
                 if old.as_deref().map(claim) != new.as_deref().map(claim) {
                     self.stale_names = true;
                     self.stale_models.insert(key.clone());
+                }
+                if old.as_deref().map(QueueSettings::of) != new.as_deref().map(QueueSettings::of) {
+                    self.stale_settings.insert(key.clone());
                 }
                 self.models.extend(new.map(|model| (key, model)));
             }
@@ -122,11 +128,23 @@ impl Index {
         if self.lists_awaited > 0 {
             return;
         }
+        self.publish_settings(directory);
         if !self.stale_models.is_empty() {
             self.publish_replicas(directory);
         }
         if std::mem::take(&mut self.stale_names) {
             self.publish_names(directory);
+        }
+    }
+
+    fn publish_settings(&mut self, directory: &Directory) {
+        for key in self.stale_settings.drain() {
+            let Some(model) = self.models.get(&key) else { continue };
+            let QueueSettings { objective, prefill_token_seconds } = QueueSettings::of(model);
+            directory.open(&key).update(|pool| {
+                pool.set_objective(objective);
+                pool.set_prefill_token_seconds(prefill_token_seconds);
+            });
         }
     }
 
@@ -163,6 +181,25 @@ impl Index {
         };
         let names = owners.into_iter().map(|(name, model)| (name.to_owned(), listing(model)));
         directory.set_names(names.collect());
+    }
+}
+
+/// All that decides the order of a Model's queue, and how its requests are judged.
+#[derive(PartialEq)]
+struct QueueSettings {
+    objective: Option<weir_metrics::Objective>,
+    prefill_token_seconds: Option<f64>,
+}
+
+impl QueueSettings {
+    fn of(model: &Model) -> Self {
+        Self {
+            objective: model.objective().map(Objective::get),
+            prefill_token_seconds: model
+                .status
+                .as_ref()
+                .and_then(ModelStatus::prefill_token_seconds),
+        }
     }
 }
 

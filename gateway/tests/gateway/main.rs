@@ -5,6 +5,7 @@ mod discovery;
 mod faults;
 mod holding;
 mod limits;
+mod objective;
 mod proxying;
 mod scripted;
 mod support;

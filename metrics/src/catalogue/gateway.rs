@@ -20,5 +20,5 @@ metrics! {
         "Requests sent again because a replica failed before its first byte.");
     TIME_TO_FIRST_TOKEN = Spec::histogram("weir_gateway_time_to_first_token_seconds",
         Seconds, FIRST_TOKEN_SECONDS,
-        "Time from a request's arrival to the first byte of its answer, holding included.");
+        "Time from a request's arrival to its first token, or to the first byte of an answer that is not streamed, holding included.");
 }

@@ -1,6 +1,6 @@
 //! The operator's metrics. `namespace` and `model` name the Model.
 
-use super::Unit::{Count, Replicas, Seconds, Tokens};
+use super::Unit::{Count, Ratio, Replicas, Seconds, Tokens};
 use super::{Spec, metrics};
 
 const MODEL: &[&str] = &["namespace", "model"];
@@ -12,7 +12,7 @@ metrics! {
         "The fleet's queue, by where it waits: gateway or engine.")
         .labelled(&["namespace", "model", "location"]);
     TARGET_TOKENS_IN_QUEUE = Spec::gauge("weir_model_target_tokens_in_queue", Tokens,
-        "The queue that one replica may have, as set or as follows from maxQueueDelay.").labelled(MODEL);
+        "The queue that one replica may have, as set or as follows from the objective or maxQueueDelay.").labelled(MODEL);
     REPLICAS = Spec::gauge("weir_model_replicas", Replicas,
         "Pods by state: ready, starting, unschedulable, failing or draining.")
         .labelled(&["namespace", "model", "state"]);
@@ -23,6 +23,11 @@ metrics! {
         .labelled(&["namespace", "model", "direction", "reason"]);
     COLD_START = Spec::gauge("weir_model_cold_start_seconds", Seconds,
         "The time from pod creation to Ready that the scaling law plans on.").labelled(MODEL);
+    ATTAINMENT = Spec::gauge("weir_model_objective_attainment", Ratio,
+        "The share of requests that met the Model's objective, over about six hours of traffic.")
+        .labelled(MODEL);
+    TARGET_ATTAINMENT = Spec::gauge("weir_model_objective_target_attainment", Ratio,
+        "The share of requests that must meet the Model's objective.").labelled(MODEL);
     CONDITION = Spec::gauge("weir_model_condition", Count,
         "1 while a condition of the Model is True and 0 while it is False; absent while Unknown.")
         .labelled(&["namespace", "model", "condition"]);

@@ -6,6 +6,7 @@ use weir_crds::{PAUSED_REPLICAS_ANNOTATION, child_name};
 
 use super::children::Children;
 use super::corruption::Corruption;
+use super::schedules::Schedules;
 use super::size::paused_replicas;
 use super::{Cause, Proposal, View};
 use crate::cluster::{ChildKind, Phase, Pod};
@@ -28,10 +29,12 @@ pub(super) struct Facts<'a> {
     pub(super) blueprint: &'a Result<Blueprint, InvalidSpec>,
     pub(super) children: &'a Children,
     pub(super) corruption: &'a Corruption,
+    pub(super) schedules: &'a Schedules,
 }
 
 pub(super) struct Verdict {
-    pub(super) holds: bool,
+    /// `None` is Unknown.
+    pub(super) holds: Option<bool>,
     pub(super) reason: &'static str,
     pub(super) message: String,
     /// Worth a Warning Event.
@@ -40,12 +43,16 @@ pub(super) struct Verdict {
 
 type Problem = (&'static str, String);
 
-fn calm(holds: bool, reason: &'static str, message: impl Into<String>) -> Verdict {
-    Verdict { holds, reason, message: message.into(), alarming: false }
+pub(super) fn calm(holds: bool, reason: &'static str, message: impl Into<String>) -> Verdict {
+    Verdict { holds: Some(holds), reason, message: message.into(), alarming: false }
 }
 
-fn alarm(holds: bool, (reason, message): Problem) -> Verdict {
-    Verdict { holds, reason, message, alarming: true }
+pub(super) fn unknown(reason: &'static str, message: impl Into<String>) -> Verdict {
+    Verdict { holds: None, reason, message: message.into(), alarming: false }
+}
+
+pub(super) fn alarm(holds: bool, (reason, message): Problem) -> Verdict {
+    Verdict { holds: Some(holds), reason, message, alarming: true }
 }
 
 impl Facts<'_> {
@@ -131,6 +138,7 @@ impl Facts<'_> {
             blocked.map(|(_, message)| ("RolloutBlocked", message.clone())),
             self.corrupted_output(),
             self.name_taken(),
+            self.schedules.fault().map(|message| ("InvalidSchedule", message)),
         ];
         let problems = self.refusals().chain(others.into_iter().flatten());
         match problems.reduce(|(reason, first), (_, next)| (reason, format!("{first} {next}"))) {

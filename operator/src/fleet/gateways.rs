@@ -23,6 +23,8 @@ pub(crate) struct Gateways<'a> {
     loads: Vec<(&'a str, &'a GatewayLoad)>,
     /// Why what they hold is not wholly known.
     pub(crate) fault: Option<String>,
+    /// One that takes requests has given no valid answer lately.
+    pub(super) one_is_unread: bool,
     lagging: bool,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Gateways<'a> {
                 }
                 Err(cause) if pod.is_loaded() => {
                     gateways.fault = Some(format!("Cannot read gateway {}: {cause}.", pod.name));
+                    gateways.one_is_unread = true;
                 }
                 Err(_) => {}
             }
@@ -56,6 +59,10 @@ impl<'a> Gateways<'a> {
     /// Every gateway has just given valid numbers.
     pub(super) fn are_current(&self) -> bool {
         self.fault.is_none() && !self.lagging
+    }
+
+    pub(super) fn count_outcomes(&self) -> bool {
+        self.loads.iter().any(|(_, load)| load.counts_outcomes)
     }
 
     /// The counters are absent unless every gateway that answers keeps them.
@@ -81,7 +88,7 @@ impl<'a> Gateways<'a> {
 /// One Model's counters over all gateways. They only grow, and only by what was seen to arrive.
 #[derive(Default)]
 pub(super) struct CounterTotals {
-    sum: GatewayCounters,
+    pub(super) sum: GatewayCounters,
     /// What each gateway that answers last said, by its pod's UID.
     last: Vec<(String, GatewayCounters)>,
 }
@@ -95,9 +102,12 @@ impl CounterTotals {
         let last = std::mem::replace(last, counters);
         if let Some(arrived) = gain(counters.arrived, last.arrived)
             && let Some(abandoned) = gain(counters.abandoned, last.abandoned)
+            && let Some(outcomes) = counters.outcomes.since(last.outcomes)
+            && outcomes.requests + outcomes.missed() + outcomes.unavoidable <= LARGEST_GAIN
         {
             self.sum.arrived = self.sum.arrived + arrived;
             self.sum.abandoned = self.sum.abandoned + abandoned;
+            self.sum.outcomes = self.sum.outcomes + outcomes;
         }
     }
 }

@@ -50,6 +50,7 @@ impl Learning {
         let fields = stored.as_object_mut()?;
         fields.insert(TEMPLATE_KEY.to_owned(), json!(self.template));
         fields.retain(|_, field| !field.is_null());
+        write_whole_numbers_plainly(&mut stored);
         Some(stored)
     }
 
@@ -107,6 +108,19 @@ impl Learning {
         }
         if timed.len() > 2 * view.members.len() {
             *timed = view.pods().filter_map(|pod| timed.remove_entry(&pod.uid)).collect();
+        }
+    }
+}
+
+/// The API server returns 2.0 as 2. A new leader would take that for a change, and write it.
+fn write_whole_numbers_plainly(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(write_whole_numbers_plainly),
+        Value::Array(items) => items.iter_mut().for_each(write_whole_numbers_plainly),
+        _ => {
+            if let Some(whole) = value.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < 1e15) {
+                *value = (whole as i64).into();
+            }
         }
     }
 }

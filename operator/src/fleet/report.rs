@@ -8,6 +8,7 @@ use weir_crds::{ConditionType, ModelStatus, Scale};
 use weir_metrics::Reading;
 
 use super::conditions::{Facts, Verdict};
+use super::objective;
 use super::size::Sizer;
 use crate::clock::Moment;
 use crate::cluster::{ChildKind, Pod};
@@ -17,6 +18,7 @@ use crate::writes::{Failure, Notice, Write, WriteResult};
 
 /// For numbers that move all the time. A change of state is written at once.
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
+/// For what was learned, and for attainment.
 const LEARNED_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(2);
 const RECENT_SCALES: usize = 10;
@@ -30,9 +32,10 @@ pub(super) struct Reporter {
     writing: bool,
     retry_at: Duration,
     notices: VecDeque<Notice>,
-    /// When a change to a gauge, and to what was learned, was last taken up.
+    /// When a change to a gauge, to what was learned, and to attainment was last taken up.
     gauges_at: Option<Duration>,
     learned_at: Option<Duration>,
+    objective_at: Option<Duration>,
     blind_since: Option<Duration>,
     /// The CRD is older than `pinned.templateVersion`, and refuses a status that has it.
     omits_version: bool,
@@ -48,6 +51,7 @@ impl Reporter {
             notices: VecDeque::new(),
             gauges_at: None,
             learned_at: None,
+            objective_at: None,
             blind_since: None,
             omits_version: false,
         }
@@ -77,12 +81,19 @@ impl Reporter {
         if let Some(scale) = scale {
             self.add_scale(scale);
         }
+        let is_new_spec = self.status.observed_generation != facts.view.model.metadata.generation;
         self.dirty |= set_state(&mut self.status, facts, sizer);
         let reworded = self.set_conditions(facts, gauges_due);
         if gauges_due && set_gauges(&mut self.status, facts) | reworded {
             (self.dirty, self.gauges_at) = (true, Some(now.uptime));
         }
         if self.dirty || due(self.learned_at, LEARNED_INTERVAL) {
+            // Attainment goes with a write that is due anyway. Near its target the verdict would
+            // otherwise change with every request.
+            if is_new_spec || due(self.objective_at, LEARNED_INTERVAL) {
+                self.set_objective(facts, sizer);
+                self.objective_at = Some(now.uptime);
+            }
             self.dirty |= set(&mut self.status.learned, sizer.learning.stored());
             self.learned_at = Some(now.uptime);
         }
@@ -148,25 +159,50 @@ impl Reporter {
         // A message is as current as the counts that it is written with.
         let (may_reword, mut reworded) = (may_reword || self.dirty, false);
         for (kind, verdict) in verdicts {
-            let alarming = verdict.as_ref().is_some_and(|verdict| verdict.alarming);
-            let old = self.status.condition(kind);
-            let new = condition(kind, verdict, old, facts);
-            if old.is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason)) {
-                if let Some(notice) = notice(kind, old, &new, alarming) {
-                    self.notify(notice);
-                }
-                self.dirty = true;
-            } else if may_reword && old != Some(&new) {
-                reworded = true;
-            } else {
-                continue;
-            }
-            match self.status.conditions.iter_mut().find(|old| old.type_ == new.type_) {
-                Some(old) => *old = new,
-                None => self.status.conditions.push(new),
-            }
+            reworded |= self.set_condition(kind, verdict, facts, may_reword);
         }
         reworded
+    }
+
+    fn set_objective(&mut self, facts: &Facts, sizer: &Sizer) {
+        let kind = ConditionType::ObjectiveMet;
+        let Some(objective) = facts.view.model.objective() else {
+            self.dirty |= self.status.condition(kind).is_some();
+            self.status.conditions.retain(|condition| condition.type_ != kind.as_str());
+            return self.status.objective = None;
+        };
+        let attainment = sizer.learning.scaler.attainment(&objective.get());
+        let (status, verdict) =
+            objective::report(objective, attainment, self.status.condition(kind), facts);
+        let reworded = self.set_condition(kind, Some(verdict), facts, true);
+        self.dirty |= set(&mut self.status.objective, Some(status)) | reworded;
+    }
+
+    fn set_condition(
+        &mut self,
+        kind: ConditionType,
+        verdict: Option<Verdict>,
+        facts: &Facts,
+        may_reword: bool,
+    ) -> bool {
+        let alarming = verdict.as_ref().is_some_and(|verdict| verdict.alarming);
+        let old = self.status.condition(kind);
+        let new = condition(kind, verdict, old, facts);
+        let changed =
+            old.is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason));
+        if changed {
+            if let Some(notice) = notice(kind, old, &new, alarming) {
+                self.notify(notice);
+            }
+            self.dirty = true;
+        } else if !may_reword || old == Some(&new) {
+            return false;
+        }
+        match self.status.conditions.iter_mut().find(|old| old.type_ == new.type_) {
+            Some(old) => *old = new,
+            None => self.status.conditions.push(new),
+        }
+        !changed
     }
 }
 
@@ -178,7 +214,8 @@ fn condition(
 ) -> Condition {
     let (status, reason, message) = match (&verdict, old) {
         (Some(Verdict { holds, reason, message, .. }), _) => {
-            (if *holds { "True" } else { "False" }, *reason, message.as_str())
+            let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+            (status, *reason, message.as_str())
         }
         (None, Some(old)) => return old.clone(),
         (None, None) => ("Unknown", "NotYetChecked", "No replica has reported yet."),
@@ -223,11 +260,13 @@ fn set_state(status: &mut ModelStatus, facts: &Facts, sizer: &Sizer) -> bool {
     // Defaults that never gave a Ready pod stay open, so that a wrong registry can be corrected.
     let proven = view.pods().any(|pod| pod.is_ready() && facts.is_updated(pod));
     let blueprint = facts.blueprint.as_ref().ok().filter(|_| proven);
+    let scheduled = facts.schedules.minimum;
     set(&mut status.observed_generation, view.model.metadata.generation)
         | set(&mut status.replicas, view.count(|pod| !pod.is_draining()) as i32)
         | set(&mut status.ready_replicas, view.count(Pod::is_ready) as i32)
         | set(&mut status.updated_replicas, view.count(|pod| facts.is_updated(pod)) as i32)
         | set(&mut status.desired_replicas, facts.proposal.replicas as i32)
+        | set(&mut status.scheduled_replicas, (scheduled > 0).then_some(scheduled as i32))
         | set(&mut status.cold_start_seconds, sizer.learning.last_cold_start)
         | set(&mut status.url, url)
         | set(&mut status.selector, Some(selector(&key.name)))

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use weir_crds::{Autoscaling, DurationText, Model, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Scale};
+use weir_crds::{
+    Autoscaling, DurationText, Model, ModelStatus, Objective, PAUSED_REPLICAS_ANNOTATION, Scale,
+};
 use weir_policy::{Decision, Observation, Settings, Target};
 
 use super::View;
 use super::learning::Learning;
+use super::schedules::Schedules;
 use crate::clock::Moment;
 use crate::text::counted;
 
@@ -35,17 +38,20 @@ pub(crate) struct Proposal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Demand,
+    Schedule,
     Spec,
     Paused,
     GpuBudget,
 }
 
 impl Cause {
-    pub(crate) const ALL: [Self; 4] = [Self::Demand, Self::Spec, Self::Paused, Self::GpuBudget];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Demand, Self::Schedule, Self::Spec, Self::Paused, Self::GpuBudget];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Demand => "Demand",
+            Self::Schedule => "Schedule",
             Self::Spec => "Spec",
             Self::Paused => "Paused",
             Self::GpuBudget => "GpuBudget",
@@ -89,6 +95,7 @@ pub(super) struct Deployed<'a> {
 
 pub(super) struct Sizer {
     pub(super) learning: Learning,
+    pub(super) schedules: Schedules,
     /// The size last decided. A new leader reads it from the live Deployment.
     size: Option<u32>,
     /// What the law last asked for, and why, whether or not it was granted.
@@ -103,6 +110,7 @@ impl Sizer {
     pub(super) fn new(status: &ModelStatus) -> Self {
         Self {
             learning: Learning::new(status),
+            schedules: Schedules::default(),
             size: None,
             last_asked: (0, String::new()),
             recorded: status.observed_generation.map(|_| count(status.desired_replicas)),
@@ -112,6 +120,7 @@ impl Sizer {
     pub(super) fn propose(&mut self, view: &View, deployed: Deployed) -> Proposal {
         self.size = self.size.or(deployed.replicas);
         self.learning.observe(view, deployed.live_template);
+        self.schedules.observe(view.model, self.learning.scaler.longest_cold_start(), view.now);
         let current = self.size.unwrap_or(0);
         let mut proposal = match &view.model.spec.autoscaling {
             None => Proposal::fixed(current, count(view.model.spec.replicas)),
@@ -145,7 +154,7 @@ impl Sizer {
     }
 
     fn consult_the_law(&mut self, view: &View, autoscaling: &Autoscaling) -> Proposal {
-        let mut settings = settings(autoscaling);
+        let mut settings = settings(autoscaling, self.schedules.minimum);
         let cannot_wake = settings.min_replicas == 0 && !view.gateways.installed;
         settings.min_replicas += u32::from(cannot_wake);
         // Even a Model that may rest at zero starts once, to prove its spec and to be timed.
@@ -163,11 +172,13 @@ impl Sizer {
         let no_gateway = "Only the gateway can wake a Model, and none is installed, so this one \
                           keeps a replica.";
         let limit = limit.map(|limit| (limit.reason.as_str(), limit.message));
+        let is_scheduled = replicas > desired.max(settings.min_replicas)
+            && replicas == settings.scheduled_replicas;
         Proposal {
             current: self.size.unwrap_or(0),
             replicas,
-            minimum: settings.min_replicas,
-            cause: Cause::Demand,
+            minimum: settings.min_replicas.max(settings.scheduled_replicas),
+            cause: if is_scheduled { Cause::Schedule } else { Cause::Demand },
             why,
             limit: limit.or_else(|| cannot_wake.then(|| ("NoGateway", no_gateway.to_owned()))),
             target_tokens_in_queue,
@@ -218,13 +229,13 @@ fn only_old_pods_serve(view: &View, template: Option<&str>) -> bool {
     rolling && ready.peek().is_some() && ready.all(|pod| pod.template.as_deref() != template)
 }
 
-fn settings(spec: &Autoscaling) -> Settings {
+fn settings(spec: &Autoscaling, scheduled_replicas: u32) -> Settings {
     let defaults = Settings::new(count(spec.max_replicas));
     let tokens = spec.target_tokens_in_queue.map(|tokens| Target::TokensInQueue(tokens as f64));
     let delay = spec.max_queue_delay.as_ref().map(|delay| Target::QueueDelay(delay.get()));
     Settings {
-        scheduled_replicas: 0,
-        objective: None,
+        scheduled_replicas,
+        objective: spec.objective.as_ref().map(Objective::get),
         min_replicas: count(spec.min_replicas),
         target: tokens.or(delay).unwrap_or(defaults.target),
         scale_down_delay: spec.scale_down_delay.as_ref().map(DurationText::get),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use weir_crds::Model;
-use weir_metrics::{FaultReason, HeldLoad, Load, Reading};
+use weir_metrics::{FaultReason, HeldLoad, Histogram, Load, Reading};
 use weir_policy::{Replica, ReplicaState, Sample};
 
 use super::Gateways;
@@ -13,7 +13,7 @@ use crate::cluster::{Entry, Phase, Pod};
 use crate::loads::{Heard, Loads};
 
 /// Older numbers are unknown. This forgives one missed scrape or poll, and not two.
-const FRESH: Duration = Duration::from_millis(3500);
+pub(super) const FRESH: Duration = Duration::from_millis(3500);
 /// A shrink asks for more: an answer to the latest round or the one before.
 pub(super) const CURRENT: Duration = Duration::from_millis(1750);
 
@@ -33,6 +33,8 @@ pub(crate) struct Member<'a> {
     pub(crate) pod: &'a Pod,
     pub(crate) sample: Result<Sample, Blind<'a>>,
     pub(crate) dashboard_faults: &'a [String],
+    /// Absent whenever `sample` is.
+    pub(super) first_token_seconds: Option<&'a Histogram>,
     is_current: bool,
 }
 
@@ -52,7 +54,11 @@ impl<'a> View<'a> {
             let answer = heard.and_then(|heard| heard.answer.as_ref());
             let dashboard_faults = answer.map_or(&[][..], |(load, _)| &load.dashboard_faults);
             let is_current = answer.is_some_and(|(_, at)| now.since(*at) <= CURRENT);
-            Member { pod, sample: sample(heard, now), dashboard_faults, is_current }
+            let sample = sample(heard, now);
+            let first_token_seconds = (answer.filter(|_| sample.is_ok()))
+                .and_then(|(load, _)| load.first_token_seconds.as_ref())
+                .filter(|histogram| histogram.is_plausible());
+            Member { pod, sample, dashboard_faults, first_token_seconds, is_current }
         };
         entry.pods.values().map(member).collect()
     }

@@ -1,5 +1,8 @@
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weir_policy::Learned;
 
+use super::released::assert_keeps;
 use super::scaling::autoscaled;
 use super::world::{COLD_START, World};
 use crate::cluster::{Phase, Pod};
@@ -145,4 +148,20 @@ fn a_model_that_changes_at_zero_replicas_does_not_wake_on_the_old_prices() {
     world.apply("m", other_source(0));
     world.run(31);
     assert_eq!(world.status("m").learned, None);
+}
+
+#[test]
+fn status_follows_all_that_is_learned_with_a_write_every_thirty_seconds() {
+    let (mut world, _) = taught();
+    world.writes.clear();
+    for price_change in 0..10 {
+        let cheap = if price_change % 2 == 0 { Vec::new() } else { world.pods("m", Pod::is_ready) };
+        serve(&mut world, &cheap, 60);
+    }
+    assert_eq!(world.count_writes("status"), 20);
+
+    let mut stored = world.status("m").learned.clone().unwrap();
+    let opened = json!(Learned::deserialize(&stored).unwrap());
+    stored.as_object_mut().unwrap().remove("template");
+    assert_keeps(&opened, &stored);
 }

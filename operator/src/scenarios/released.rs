@@ -48,9 +48,13 @@ pub(super) fn upgraded() -> World {
 
 /// Fields may be added, and the API server writes 2.0 as 2.
 #[track_caller]
-fn assert_keeps(now: &impl Serialize, stored: &Value) {
+pub(super) fn assert_keeps(now: &impl Serialize, stored: &Value) {
     match (json!(now), stored) {
         (now, Value::Object(fields)) => fields.iter().for_each(|(k, v)| assert_keeps(&now[k], v)),
+        (now, Value::Array(items)) => {
+            assert_eq!(now.as_array().map(Vec::len), Some(items.len()));
+            items.iter().enumerate().for_each(|(index, item)| assert_keeps(&now[index], item));
+        }
         (now, Value::Number(number)) => assert_eq!(now.as_f64(), number.as_f64()),
         (now, _) => assert_eq!(&now, stored),
     }

@@ -270,7 +270,13 @@ impl World {
                 self.entry(name).pods.get_mut(&pod).unwrap().deletion_cost = cost;
             }
             Write::Evict { pod } => self.drain(name, &pod),
-            Write::Status(status) => {
+            Write::Status(mut status) => {
+                // The API server returns 2.0 as 2.
+                let text = json!(status.learned).to_string();
+                let text = [",", "}", "]"]
+                    .iter()
+                    .fold(text, |text, end| text.replace(&format!(".0{end}"), end));
+                status.learned = serde_json::from_str(&text).unwrap();
                 self.entry(name).model.as_mut().unwrap().status = Some(*status)
             }
             Write::Event(_) => {}

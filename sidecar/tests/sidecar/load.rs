@@ -157,3 +157,33 @@ async fn a_redirect_is_followed_only_to_add_a_slash_and_only_once() {
     sidecar.load_when(has_fault(FaultReason::ScrapeUnreadable, "307")).await;
     assert_eq!(other.requests(), 0);
 }
+
+#[tokio::test]
+async fn the_times_to_first_token_of_vllm_and_sglang_are_passed_on() {
+    for (kind, prefix, running, waiting) in [
+        ("VLLM", "vllm", "num_requests_running", "num_requests_waiting"),
+        ("SGLang", "sglang", "num_running_reqs", "num_queue_reqs"),
+    ] {
+        let mut scrape = String::new();
+        for (name, kind) in [
+            (running, "gauge"),
+            (waiting, "gauge"),
+            ("prompt_tokens_total", "counter"),
+            ("generation_tokens_total", "counter"),
+        ] {
+            scrape += &format!("# TYPE {prefix}:{name} {kind}\n{prefix}:{name} 0\n");
+        }
+        let engine = FakeEngine::serving(&scrape).await;
+        let sidecar = Sidecar::start(&engine.url, &["--engine-type", kind]).await;
+        assert_eq!(sidecar.load_when(has_reading).await.first_token_seconds, None);
+
+        let name = format!("{prefix}:time_to_first_token_seconds");
+        engine.serve(&format!(
+            "{scrape}# TYPE {name} histogram\n{name}_bucket{{le=\"2.5\"}} 7\n\
+             {name}_bucket{{le=\"+Inf\"}} 9\n{name}_sum 20\n{name}_count 9\n"
+        ));
+        let load = sidecar.load_when(|load| load.first_token_seconds.is_some()).await;
+        let histogram = load.first_token_seconds.unwrap();
+        assert_eq!((histogram.buckets, histogram.count), (vec![(2.5, 7.0)], 9.0));
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use prometheus::{Counter, Gauge};
+use prometheus::{Counter, Gauge, Histogram};
 use weir_metrics::Registry;
 use weir_metrics::catalogue::{Spec, engine as catalogue};
 
@@ -30,6 +30,7 @@ pub(super) struct Weir {
     completed: Counter,
     aborted: Counter,
     failed: Counter,
+    first_token: Histogram,
 }
 
 impl Weir {
@@ -39,6 +40,7 @@ impl Weir {
         let counter = |spec: &Spec| registry.counter(spec).with_label_values(&[model, "0"]);
         let by_phase = registry.gauge(&catalogue::TOKENS_IN_QUEUE_BY_PHASE);
         let finished = registry.counter(&catalogue::REQUESTS_FINISHED);
+        let first_token = registry.histogram(&catalogue::TIME_TO_FIRST_TOKEN);
         gauge(&catalogue::MODEL_LOAD_TIME).set(load_time.as_secs_f64());
         gauge(&catalogue::TOKEN_CAPACITY).set(profile.kv_cache_tokens as f64);
         gauge(&catalogue::BATCH_TOKEN_BUDGET).set(profile.max_num_batched_tokens as f64);
@@ -62,6 +64,7 @@ impl Weir {
             completed: finished.with_label_values(&[model, "0", "length"]),
             aborted: finished.with_label_values(&[model, "0", "abort"]),
             failed: finished.with_label_values(&[model, "0", "error"]),
+            first_token: first_token.with_label_values(&[model, "0"]),
             registry,
         }
     }
@@ -79,6 +82,9 @@ impl Metrics for Weir {
         self.prompt_tokens.inc_by(step.prefill_tokens as f64);
         self.context_tokens.inc_by(step.context_tokens as f64);
         for sampled in ended.sampled {
+            if sampled.generated == 1 {
+                self.first_token.observe(sampled.waited.as_secs_f64());
+            }
             match sampled.output {
                 Output::Token => self.generated_tokens.inc(),
                 Output::LastToken => {

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use weir_metrics::Outcomes;
 
 use super::*;
 use crate::cluster::Pod;
@@ -25,7 +26,8 @@ impl Bench {
         let pod = Pod::summarise(&serde_json::from_value(pod).unwrap()).unwrap();
         self.cluster.gateways.insert(uid.to_owned(), pod);
         let models = held.into_iter().map(|held| ("team/m".to_owned(), held)).collect();
-        let heard = Heard { answer: Some((GatewayLoad { models }, self.uptime)), error: None };
+        let load = GatewayLoad { models, ..GatewayLoad::default() };
+        let heard = Heard { answer: Some((load, self.uptime)), error: None };
         self.loads.gateways.insert(uid.to_owned(), heard);
         self
     }
@@ -50,7 +52,7 @@ impl Bench {
     }
 }
 
-/// Half of the requests are abandoned.
+/// Half of the requests are abandoned, and late.
 fn counters(requests: f64) -> GatewayCounters {
     let totals = |requests| RequestTotals {
         requests,
@@ -60,7 +62,7 @@ fn counters(requests: f64) -> GatewayCounters {
     GatewayCounters {
         arrived: totals(requests),
         abandoned: totals(requests / 2.0),
-        ..Default::default()
+        outcomes: Outcomes { requests, late: requests / 2.0, ..Outcomes::default() },
     }
 }
 

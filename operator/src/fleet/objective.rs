@@ -1,0 +1,66 @@
+//! What a Model's status says of its objective. docs/operations.md lists the reasons.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use weir_crds::{Objective, ObjectiveStatus};
+use weir_policy::{Attainment, Verdict as Standing};
+
+use super::conditions::{Facts, Verdict, alarm, calm, unknown};
+use super::outcomes::has_source;
+
+const NO_SOURCE: &str = "NoSource";
+
+/// `status.objective`, and the condition `ObjectiveMet`.
+pub(super) fn report(
+    objective: &Objective,
+    attainment: Attainment,
+    old: Option<&Condition>,
+    facts: &Facts,
+) -> (ObjectiveStatus, Verdict) {
+    if !has_source(facts.view).unwrap_or(old.is_none_or(|old| old.reason != NO_SOURCE)) {
+        let message = "Nothing times this Model's requests: there is no gateway, and its sidecars \
+                       report no histogram of the time to first token. Enable the chart's gateway.";
+        return (ObjectiveStatus::default(), unknown(NO_SOURCE, message));
+    }
+    let share = attainment.share.map(|share| percentage(share, objective.attainment.share()));
+    let figures = format!(
+        "{} of recent requests met the objective of {objective}.",
+        share.as_deref().unwrap_or_default()
+    );
+    let missed = |reason, advice| alarm(false, (reason, format!("{figures} {advice}")));
+    let verdict = match attainment.verdict {
+        Standing::TooFewRequests => {
+            let (judged, needed) = (attainment.requests.floor(), attainment.requests_needed);
+            let message = format!("It takes {needed} recent requests to tell; there are {judged}.");
+            unknown("TooFewRequests", message)
+        }
+        Standing::Met => calm(true, "Met", &figures),
+        Standing::Missed if facts.proposal.limit.is_some() => missed(
+            "Missed",
+            "More replicas would have helped; ScalingLimited says what holds the fleet back.",
+        ),
+        Standing::Missed => missed(
+            "Missed",
+            "More replicas would have helped, so the autoscaler is widening its margin.",
+        ),
+        Standing::MissedAtMaximum => missed(
+            "MissedAtMaximum",
+            "More replicas would have helped, but the fleet was at its maximum: raise maxReplicas.",
+        ),
+        Standing::MissedAtAnySize => missed(
+            "MissedAtAnySize",
+            "More replicas would not help: prompts are too long to be on time, requests found no \
+             replica, or one stream alone is too slow. Loosen the objective, use faster replicas, \
+             or raise minReplicas from 0.",
+        ),
+    };
+    (ObjectiveStatus { attainment: share }, verdict)
+}
+
+/// Rounded down, so that a miss never reads as met.
+fn percentage(share: f64, target: f64) -> String {
+    let decimals = if target > 0.9995 { 4 } else { 2 };
+    let scale = 10f64.powi(decimals);
+    // 0.29 × 10,000 comes to just under 2,900.
+    let percent = (share * 100.0 * scale + 1e-6).floor() / scale;
+    format!("{percent:.0$}%", decimals as usize)
+}
