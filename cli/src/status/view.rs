@@ -5,9 +5,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 use weir_crds::{ConditionType, Model, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Scale};
 
+const ATTAINMENT_COLUMN: usize = 4;
+
 /// One row for each Model, and under them whatever needs attention.
 pub(super) fn fleet(models: &[Model], with_namespace: bool, now: Timestamp) -> String {
-    let mut rows = vec![cells(["MODEL", "READY", "IN QUEUE", "IN BATCH", "LAST SCALE"])];
+    let mut rows =
+        vec![cells(["MODEL", "READY", "IN QUEUE", "IN BATCH", "ATTAINMENT", "LAST SCALE"])];
     let mut troubles = String::new();
     for model in models {
         let name = if with_namespace { model.key().to_string() } else { model.name_any() };
@@ -23,8 +26,14 @@ pub(super) fn fleet(models: &[Model], with_namespace: bool, now: Timestamp) -> S
             format!("{}/{}", status.ready_replicas, status.desired_replicas),
             gauge(status.tokens_in_queue),
             gauge(status.tokens_in_batch),
+            model.objective().map_or("-".to_owned(), |objective| {
+                format!("{} (target {})", attainment(&status), objective.attainment)
+            }),
             last_scale.unwrap_or_else(|| "never".to_owned()),
         ]);
+    }
+    if models.iter().all(|model| model.objective().is_none()) {
+        rows.iter_mut().for_each(|row| drop(row.remove(ATTAINMENT_COLUMN)));
     }
     let gap = if troubles.is_empty() { "" } else { "\n" };
     table(&rows, "") + gap + &troubles
@@ -58,7 +67,7 @@ pub(super) fn detail(model: &Model, now: Timestamp) -> String {
     text
 }
 
-fn status_facts(model: &Model, status: &ModelStatus) -> [(&'static str, Option<String>); 7] {
+fn status_facts(model: &Model, status: &ModelStatus) -> [(&'static str, Option<String>); 9] {
     let ModelStatus { ready_replicas, desired_replicas, updated_replicas, .. } = status;
     let replicas = format!(
         "{ready_replicas} ready of {desired_replicas} desired, {updated_replicas} up to date"
@@ -71,18 +80,36 @@ fn status_facts(model: &Model, status: &ModelStatus) -> [(&'static str, Option<S
         };
     let [queue, batch, capacity] =
         [status.tokens_in_queue, status.tokens_in_batch, status.token_capacity].map(gauge);
-    let loading = status.model_load_seconds.map(|s| format!(", of which {s:.1} s load the model"));
-    let cold_start = |seconds| format!("{seconds:.1} s{}", loading.unwrap_or_default());
+    let objective = model.objective().map(ToString::to_string);
+    let schedule = status.scheduled_replicas.map(|count| format!("at least {count}, in force now"));
     let is_stale = status.observed_generation < model.metadata.generation;
     [
         ("Served as", Some(status.served_names.join(", ")).filter(|names| !names.is_empty())),
         ("URL", status.url.clone()),
         ("Replicas", Some(replicas)),
         ("Scaling", Some(scaling)),
+        ("Schedule", schedule),
+        ("Objective", objective.map(|text| format!("{text}; attainment {}", attainment(status)))),
         ("Tokens", Some(format!("{queue} in queue, {batch} in batch, capacity {capacity}"))),
-        ("Cold start", status.cold_start_seconds.map(cold_start)),
+        ("Cold start", cold_start(status)),
         ("Note", is_stale.then(|| "the operator has not yet seen the latest spec".to_owned())),
     ]
+}
+
+fn attainment(status: &ModelStatus) -> &str {
+    status.objective.as_ref().and_then(|it| it.attainment.as_deref()).unwrap_or("unknown")
+}
+
+/// It leads with the figure that the reasons quote, which follows the slower of the recent starts.
+fn cold_start(status: &ModelStatus) -> Option<String> {
+    let loading = status.model_load_seconds.map(|s| format!(", of which {s:.1} s load the model"));
+    let loading = loading.unwrap_or_default();
+    Some(match (status.planned_cold_start_seconds(), status.cold_start_seconds) {
+        (Some(planned), Some(newest)) if planned != newest => {
+            format!("{planned:.1} s; the newest replica took {newest:.1} s{loading}")
+        }
+        (planned, newest) => format!("{:.1} s{loading}", planned.or(newest)?),
+    })
 }
 
 fn is_trouble(condition: &Condition) -> bool {
@@ -192,6 +219,35 @@ Last decisions
   30s ago  1 → 3  9000 wait
 ";
         assert_eq!(detail(&chat(), now()), expected);
+    }
+
+    #[test]
+    fn an_objective_is_shown_with_its_attainment_and_a_schedule_while_it_is_in_force() {
+        let mut model = json!(chat());
+        model["spec"]["autoscaling"]["objective"] =
+            json!({"timeToFirstToken": "5s", "timePerOutputToken": "80ms"});
+        model["status"]["objective"] = json!({"attainment": "99.42%"});
+        model["status"]["scheduledReplicas"] = 3.into();
+        let model: Model = serde_json::from_value(model).unwrap();
+        let expected = "\
+Schedule    at least 3, in force now
+Objective   99% with a first token within 5s and at most 80ms per output token; attainment 99.42%
+";
+        assert!(detail(&model, now()).contains(expected), "{}", detail(&model, now()));
+        let expected = "\
+MODEL  READY  IN QUEUE  IN BATCH  ATTAINMENT           LAST SCALE
+chat   2/3    9000      unknown   99.42% (target 99%)  30s ago  1 → 3  9000 wait
+chat   2/3    9000      unknown   -                    30s ago  1 → 3  9000 wait
+";
+        assert!(fleet(&[model, chat()], false, now()).starts_with(expected));
+    }
+
+    #[test]
+    fn the_cold_start_shown_is_the_one_that_the_reasons_quote() {
+        let mut model = chat();
+        model.status.as_mut().unwrap().learned = Some(json!({"coldStartSeconds": 18}));
+        let expected = "Cold start  18.0 s; the newest replica took 12.0 s, of which 4.0 s load";
+        assert!(detail(&model, now()).contains(expected), "{}", detail(&model, now()));
     }
 
     #[test]
