@@ -20,8 +20,8 @@ pub(super) struct Schedules {
     valid: Vec<Schedule>,
     /// A sentence for each schedule that does not do what it says.
     faults: Vec<String>,
-    /// The uptime that we have looked ahead to. It never goes back: a pod that starts quickly
-    /// shortens the lead, and must not undo the schedule that started it.
+    /// The uptime that we have looked ahead to. It does not go back while a schedule is in force:
+    /// a pod that starts quickly shortens the lead, and must not undo the schedule that started it.
     horizon: Duration,
     pub(super) minimum: u32,
 }
@@ -34,7 +34,8 @@ impl Schedules {
             self.read(spec);
         }
         let lead = cold_start.min(LONGEST_LEAD).mul_f64(1.0 + SLACK_SHARE) + SLACK;
-        self.horizon = self.horizon.max(now.uptime + lead);
+        let kept = if self.minimum > 0 { self.horizon } else { Duration::ZERO };
+        self.horizon = kept.max(now.uptime + lead);
         self.minimum = scheduled_replicas(&self.valid, now.wall, self.horizon - now.uptime);
     }
 
