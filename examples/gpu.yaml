@@ -17,4 +17,4 @@ spec:
       nodeSelector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
   autoscaling:
     maxReplicas: 8
-    maxQueueDelay: 2s
+    objective: {timeToFirstToken: 5s, attainment: "99%", timePerOutputToken: 80ms}

@@ -3,6 +3,7 @@
 # gpu.yaml: b645d1f7 d49d1a6f 0ce0eddd
 # llama-cpp.yaml: b67b16eb f260c5bf ddebbba5
 # scale-to-zero.yaml: a3fb32a2 c6d751a9 b0bd365b
+# schedule.yaml: 20dc9a6d f7f0aeba 6d615418
 # vllm.yaml: 0dc8f4af a91f6648 6785ebcb
 # volume.yaml: 74e8cc5d 8b09a9a5 da4f89d3
 ---
