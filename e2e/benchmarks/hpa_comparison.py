@@ -74,16 +74,6 @@ def start_model(namespace: Namespace, scaler: str, number: int) -> Model:
     return model
 
 
-def count_pods(model: Model, bench: subprocess.Popen[str]) -> tuple[float, int]:
-    """Replica-seconds, starting and draining pods included, and the most pods at once."""
-    total, peak, last = 0.0, 0, time.monotonic()
-    while bench.poll() is None:
-        time.sleep(1)
-        pods, now = len(model.pods()), time.monotonic()
-        total, peak, last = total + pods * (now - last), max(peak, pods), now
-    return total, peak
-
-
 def replay(namespace: Namespace, scaler: str, number: int, delay: float) -> Run:
     time.sleep(delay)
     model = start_model(namespace, scaler, number)
@@ -93,7 +83,7 @@ def replay(namespace: Namespace, scaler: str, number: int, delay: float) -> Run:
         ThreadPoolExecutor(1) as counter,
     ):
         onset = time.monotonic() + BEFORE[0]
-        counted = counter.submit(count_pods, model, bench)
+        counted = counter.submit(model.count_pods, lambda: bench.poll() is None)
         time.sleep(BEFORE[0] - 1)
         # Each is timed at its own write, so the operator's relay is not held against the HPA.
         count = Model.size if scaler == "weir" else Model.asked_size

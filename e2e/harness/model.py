@@ -61,6 +61,15 @@ class Model:
     def ready_pods(self) -> list[Pod]:
         return [pod for pod in self.pods() if pod.ready]
 
+    def count_pods(self, goes_on: Callable[[], bool]) -> tuple[float, int]:
+        """Replica-seconds, starting and draining pods included, and the most pods at once."""
+        total, peak, last = 0.0, 0, time.monotonic()
+        while goes_on():
+            time.sleep(1)
+            pods, now = len(self.pods()), time.monotonic()
+            total, peak, last = total + pods * (now - last), max(peak, pods), now
+        return total, peak
+
     def held(self, *fields: str) -> float:
         """The sum of these fields of the gateways' `/load`, such as `requestsWaiting`."""
         key = f"{self.namespace}/{self.name}"

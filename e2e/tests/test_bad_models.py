@@ -8,6 +8,15 @@ from harness import kube, release
 from harness.kube import CommandFailed
 
 
+def objective(**fields):
+    return {"maxReplicas": 2, "objective": {"timeToFirstToken": "5s"} | fields}
+
+
+def schedule(**fields):
+    window = {"start": "09:00", "end": "17:00", "minReplicas": 2}
+    return {"maxReplicas": 2, "schedules": [window | fields]}
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
@@ -20,6 +29,13 @@ from harness.kube import CommandFailed
             {"autoscaling": {"maxReplicas": 2, "maxQueueDelay": "1s", "targetTokensInQueue": 9}},
             "not both",
         ),
+        ({"autoscaling": objective() | {"maxQueueDelay": "1s"}}, "follows from the objective"),
+        ({"autoscaling": objective(timeToFirstToken="0s")}, "more than zero"),
+        ({"autoscaling": objective(timePerOutputToken="0ms")}, "more than zero"),
+        ({"autoscaling": objective(attainment="100%")}, "such as 99% or 99.9%"),
+        ({"autoscaling": schedule(days=["Mon", "Tues"])}, "one of Mon, Tue"),
+        ({"autoscaling": schedule(start="9am")}, "from 00:00 to 23:59"),
+        ({"autoscaling": schedule(end="09:00")}, "for a whole day"),
         ({"drainTimeout": "soon"}, "drainTimeout"),
         ({"gpus": 2}, "engine.type: VLLM"),
         ({"resources": {"limits": {"nvidia.com/gpu": "1"}}}, "spec.gpus"),
@@ -28,6 +44,13 @@ from harness.kube import CommandFailed
 def test_the_api_server_refuses_a_bad_spec(module_namespace, spec, message):
     with pytest.raises(CommandFailed, match=message):
         module_namespace.model("refused", **spec)
+
+
+def test_an_unknown_time_zone_is_reported_and_the_model_still_serves(namespace):
+    autoscaling = schedule(days=["MON", "tuesday"], end="24:00", timeZone="Berlin")
+    model = namespace.fake_model("zoned", autoscaling=autoscaling)
+    model.wait_for_condition("Degraded", "True", saying='"Berlin" is not a time zone')
+    model.wait_for_replicas(1)
 
 
 def test_a_missing_checkpoint_reaches_the_ready_condition(namespace):

@@ -105,8 +105,21 @@ def assert_every_query_has_data(metrics, dashboard, variables):
     assert [query for query in queries if not metrics.query(query)] == []
 
 
+@pytest.fixture(scope="module")
+def attainment(model, metrics, burst):
+    """The burst's target gives way to an objective, which one panel needs."""
+    objective = {"timeToFirstToken": "30s"}
+    model.patch(autoscaling={"targetTokensInQueue": None, "objective": objective})
+
+    def is_measured():
+        traffic.stream(traffic.client(), NAME, tokens=1)
+        return metrics.query("weir_model_objective_attainment")
+
+    wait_for("attainment", is_measured, interval=2)
+
+
 @pytest.mark.parametrize("dashboard", ["grafana.json", "perses.json"])
-def test_every_query_of_our_dashboard_returns_data(model, metrics, burst, dashboard):
+def test_every_query_of_our_dashboard_returns_data(model, metrics, attainment, dashboard):
     variables = {"namespace": model.namespace, "model": NAME}
     assert_every_query_has_data(metrics, ROOT / "dashboards" / dashboard, variables)
 
