@@ -5,7 +5,6 @@
 readonly MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 readonly ENGINE_FLAGS=(--max-num-seqs=4 --max-num-batched-tokens=256 --max-model-len=2048)
 readonly QUESTION="What is the capital of France?"
-readonly BURST=(--rate 10 --duration 10s --prompt-tokens 96 --output-tokens 32)
 WORK=$(mktemp -d)
 
 step() { printf '\n== %s\n' "$*"; }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One engine and its sidecar under the demo's burst, with no cluster and no root.
+# One engine and its sidecar under a burst, with no cluster and no root.
 # They listen on loopback, on $PORT (18000) and the next port.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -10,6 +10,7 @@ cd "$ROOT"
 
 readonly PORT=${PORT:-18000}
 readonly ENGINE=http://127.0.0.1:$PORT SIDECAR=http://127.0.0.1:$((PORT + 1))
+readonly BURST=(--rate 10 --duration 10s --prompt-tokens 96 --output-tokens 32)
 
 fetch() { curl --silent --fail --noproxy '*' "$1"; }
 

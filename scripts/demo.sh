@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The main job on a throwaway cluster: install Weir, serve a real model, and watch its
-# fleet follow a burst. The cluster is the embedded one where that can run, and otherwise
-# kind. Either way it has its own kubeconfig, and yours is not read.
+# fleet keep an objective while traffic rises and falls. The cluster is the embedded one where
+# that can run, and otherwise kind. Either way it has its own kubeconfig, and yours is not read.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -10,6 +10,7 @@ source "$(dirname "$0")/demo-lib.sh"
 cd "$ROOT"
 
 readonly CLUSTER=e2e/cluster/cluster.sh KIND_NAME=weir-demo-$$ PORT=${PORT:-18000}
+readonly GATEWAY=http://weir-gateway.weir-system:8000 DEADLINE=5s PROMPT_TOKENS=32 OUTPUT_TOKENS=8
 readonly IMAGES=(weir weir-engine)
 export CLUSTER_DIR=$WORK/cluster KUBECONFIG=$WORK/kubeconfig
 unset REGISTRY TAG
@@ -79,7 +80,6 @@ spec:
   # Small replicas, so that three of them fit on a laptop and each adds capacity.
   resources: {requests: {cpu: 100m}, limits: {cpu: 500m, memory: 2Gi}}
   engine: {args: [$(IFS=, && echo "${ENGINE_FLAGS[*]}")]}
-  autoscaling: {minReplicas: 1, maxReplicas: 3, targetTokensInQueue: 512, scaleDownDelay: 15s}
 END
   cat "$WORK/model.yaml"
   inside kubectl apply -f "$WORK/model.yaml"
@@ -92,23 +92,72 @@ ask_the_gateway() {
   inside scripts/ask.py "http://127.0.0.1:$PORT" smollm "$QUESTION"
 }
 
-# Print the queue and the fleet until the burst has ended and the fleet is back at one.
+# Start the pod $1, which runs `weir bench` with the other arguments and has the traffic in /traffic.
+start_bench() {
+  local name=$1
+  shift
+  inside kubectl apply -f - >/dev/null <<END
+apiVersion: v1
+kind: Pod
+metadata: {name: $name, labels: {run: $name}}
+spec:
+  restartPolicy: Never
+  volumes: [{name: traffic, configMap: {name: traffic, optional: true}}]
+  containers:
+    - name: bench
+      image: $(image_name weir)
+      args: [weir, bench, "$GATEWAY", --model=smollm, $(IFS=, && echo "$*")]
+      volumeMounts: [{name: traffic, mountPath: /traffic}]
+END
+}
+
+has_succeeded() {
+  local phase
+  phase=$(inside kubectl get "pod/$1" -o 'jsonpath={.status.phase}')
+  [[ $phase != Failed ]] || die "weir bench failed: $(inside kubectl logs "$1")"
+  [[ $phase == Succeeded ]]
+}
+
+# Machines differ tenfold, so the traffic is sized by what one replica serves here.
+plan_traffic() {
+  local start=$SECONDS
+  start_bench measure --rate=400 --duration=100ms --format=json \
+    "--prompt-tokens=$PROMPT_TOKENS" "--output-tokens=$OUTPUT_TOKENS"
+  until has_succeeded measure; do
+    ((SECONDS - start < 600)) || explain default
+    sleep 1
+  done
+  inside kubectl logs measure | scripts/demo_traffic.py "$PROMPT_TOKENS" "$OUTPUT_TOKENS" "$WORK/trace.csv"
+  inside kubectl create configmap traffic "--from-file=$WORK/trace.csv" >/dev/null
+}
+
+state_objective() {
+  cat >"$WORK/objective.yaml" <<END
+spec:
+  autoscaling:
+    maxReplicas: 3
+    objective: {timeToFirstToken: $DEADLINE, attainment: "95%"}
+END
+  cat "$WORK/objective.yaml"
+  inside kubectl patch model/smollm --type=merge "--patch-file=$WORK/objective.yaml"
+}
+
+# Print the fleet and its attainment until the traffic has ended and the fleet is back at one.
 watch_fleet() {
-  local fields='{.status.readyReplicas}|{.status.desiredReplicas}|{.status.tokensInQueue}|{.status.lastScale.reason}'
-  local start=$SECONDS ready desired queue reason told phase
+  local fields='{.status.readyReplicas}|{.status.desiredReplicas}|{.status.tokensInQueue}|{.status.objective.attainment}|{.status.lastScale.reason}'
+  local start=$SECONDS ready desired queue attainment reason told
   told=$(inside kubectl get model/smollm -o 'jsonpath={.status.lastScale.reason}')
-  printf '%5s %6s %8s %16s\n' time ready desired "tokens in queue"
-  while ((SECONDS - start < 900)); do
-    IFS='|' read -r ready desired queue reason <<<"$(inside kubectl get model/smollm -o "jsonpath=$fields")"
+  printf '%5s %6s %8s %11s %16s\n' time ready desired attainment "tokens in queue"
+  while ((SECONDS - start < 1200)); do
+    IFS='|' read -r ready desired queue attainment reason <<<"$(inside kubectl get model/smollm -o "jsonpath=$fields")"
     [[ $reason == "$told" ]] || echo "  scaled to $desired: $reason"
     told=$reason
-    printf '%4ss %6s %8s %16s %s\n' $((SECONDS - start)) "$ready" "$desired" "${queue:-?}" "$(queue_bar "${queue:-0}")"
-    phase=$(inside kubectl get pod/burst -o 'jsonpath={.status.phase}')
-    [[ $phase != Failed ]] || die "the burst failed: $(inside kubectl logs burst)"
-    [[ $phase/$ready/$desired != Succeeded/1/1 ]] || return 0
-    sleep 4
+    printf '%4ss %6s %8s %11s %16s %s\n' $((SECONDS - start)) "$ready" "$desired" "${attainment:--}" \
+      "${queue:-?}" "$(queue_bar "${queue:-0}")"
+    if has_succeeded traffic && [[ $ready/$desired == 1/1 ]]; then return; fi
+    sleep 10
   done
-  die "the fleet did not return to one replica in 15 minutes"
+  die "the fleet did not return to one replica in 20 minutes"
 }
 
 trap clean_up EXIT
@@ -125,11 +174,19 @@ apply_model
 step "$QUESTION"
 ask_the_gateway
 
-step "A burst: weir bench ${BURST[*]}"
-inside kubectl run burst --image "$(image_name weir)" --restart Never -- \
-  weir bench http://weir-gateway.weir-system:8000 --model smollm "${BURST[@]}"
+step "Measuring one replica, to size the traffic for this machine"
+plan_traffic
+
+step "kubectl patch model/smollm --type=merge --patch-file=objective.yaml"
+state_objective
+
+step "Traffic that rises and falls: weir bench --trace trace.csv"
+start_bench traffic --trace=/traffic/trace.csv "--deadline=$DEADLINE"
 watch_fleet
 
+step "What Weir reports"
+inside kubectl get model/smollm \
+  -o 'jsonpath={range .status.conditions[?(@.type=="ObjectiveMet")]}{.type}={.status}: {.message}{"\n"}{end}'
 step "What the clients saw"
-inside kubectl logs burst
+inside kubectl logs traffic
 step "Cleaning up"
