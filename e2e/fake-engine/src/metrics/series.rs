@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+/// Values by suffix and further label.
+type Family = BTreeMap<(&'static str, String), f64>;
+
 pub(super) struct Series {
     /// The labels that all have.
     labels: String,
-    /// By family and type, then by suffix and further label.
-    families: BTreeMap<(&'static str, &'static str), BTreeMap<(&'static str, String), f64>>,
+    /// By name and type.
+    families: BTreeMap<(&'static str, &'static str), Family>,
 }
 
 impl Series {
