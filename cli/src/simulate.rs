@@ -3,6 +3,7 @@
 mod caveats;
 mod options;
 mod report;
+mod schedules;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -16,11 +17,11 @@ use weir_sim::{Policy, Trace};
 pub(crate) struct Args {
     /// A table of `seconds,prompt_tokens,output_tokens`, Azure's CSV or Mooncake's JSON lines
     trace: PathBuf,
-    /// A policy to run; repeat it for several [default: all but the last two]
+    /// A policy to run; repeat it for several [default: all but the last three]
     ///
     /// One of weir, fixed, hpa-queue, hpa-requests, hpa-requests-damped, keda-token-rate, kpa,
-    /// hpa-tokens-in-queue and weir-on-vllm. A peer is tuned to the trace, unless its threshold
-    /// or size is given, as in `kpa=70` or `fixed=8`.
+    /// hpa-tokens-in-queue, llm-d and weir-on-vllm. A peer is tuned to the trace, unless its
+    /// threshold or size is given, as in `kpa=70` or `fixed=8`.
     #[arg(long, value_name = "NAME[=NUMBER]", value_parser = parse_policy, value_delimiter = ',')]
     policy: Vec<(Policy, Option<f64>)>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
@@ -33,6 +34,8 @@ pub(crate) struct Args {
     decisions: bool,
     #[command(flatten)]
     options: options::Options,
+    #[command(flatten)]
+    schedules: schedules::Options,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -61,8 +64,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         bail!("the plot is an SVG; give {} a name that ends in .svg", path.display());
     }
-    let scenario = args.options.scenario();
-    let trace = Trace::read(&args.trace)?;
+    let scenario = args.options.scenario()?;
+    let trace = args.schedules.apply(Trace::read(&args.trace)?);
     let defaults = Policy::DEFAULTS.map(|policy| (policy, None));
     let policies = if args.policy.is_empty() { &defaults[..] } else { &args.policy };
 

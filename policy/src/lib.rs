@@ -40,7 +40,7 @@ pub use decision::{Decision, Limit, LimitReason};
 pub use learned::{History, Learned};
 pub use observation::{Observation, Replica, ReplicaState, Sample};
 pub use scaler::Scaler;
-pub use schedule::{InvalidSchedule, Schedule, scheduled_replicas};
+pub use schedule::{InvalidSchedule, Schedule, ScheduledMinimum};
 pub use settings::{Settings, Target};
 pub use victims::removal_order;
 pub use weir_metrics::{Objective, Outcomes};

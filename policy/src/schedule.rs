@@ -6,8 +6,11 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-/// Windows repeat weekly, so a longer look ahead finds no other.
-const LONGEST_LEAD: Duration = Duration::from_hours(8 * 24);
+/// For our own write, the Deployment's controller, and a start a little slower than any so far.
+const SLACK: Duration = Duration::from_secs(10);
+const SLACK_SHARE: f64 = 0.1;
+/// A pod that waited days for a node must not keep every window open.
+const LONGEST_LEAD: Duration = Duration::from_hours(1);
 const DAY_NAMES: [&str; 7] =
     ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
@@ -87,10 +90,38 @@ impl Schedule {
     }
 }
 
-/// The largest minimum whose window covers any moment from `now` to `now + lead`, or 0. With a
-/// cold start for `lead`, the replicas are Ready when the window opens.
-pub fn scheduled_replicas(schedules: &[Schedule], now: Timestamp, lead: Duration) -> u32 {
-    let until = now.checked_add(lead.min(LONGEST_LEAD)).unwrap_or(Timestamp::MAX);
+/// Looks one cold start ahead, so that a window's replicas are Ready when it opens.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScheduledMinimum {
+    /// The uptime that we have looked ahead to. It does not go back while a schedule is in force:
+    /// a pod that starts quickly shortens the lead, and must not undo the schedule that started it.
+    horizon: Duration,
+    replicas: u32,
+}
+
+impl ScheduledMinimum {
+    /// `uptime` is the same moment as `now`, on a clock that never goes back.
+    pub fn update(
+        &mut self,
+        schedules: &[Schedule],
+        now: Timestamp,
+        uptime: Duration,
+        cold_start: Duration,
+    ) {
+        let lead = cold_start.min(LONGEST_LEAD).mul_f64(1.0 + SLACK_SHARE) + SLACK;
+        let kept = if self.replicas > 0 { self.horizon } else { Duration::ZERO };
+        self.horizon = kept.max(uptime + lead);
+        self.replicas = largest_minimum(schedules, now, self.horizon - uptime);
+    }
+
+    /// The largest minimum of the windows that are open or about to open, or 0.
+    pub fn replicas(&self) -> u32 {
+        self.replicas
+    }
+}
+
+fn largest_minimum(schedules: &[Schedule], now: Timestamp, lead: Duration) -> u32 {
+    let until = now.checked_add(lead).unwrap_or(Timestamp::MAX);
     let open = schedules.iter().filter(|schedule| schedule.overlaps(now, until));
     open.map(|schedule| schedule.min_replicas).max().unwrap_or(0)
 }
@@ -111,3 +142,6 @@ fn time_of_day(text: &str) -> Option<Time> {
     let (hour, minute) = text.split_once(':')?;
     Time::new(number(hour)?, number(minute)?, 0, 0).ok()
 }
+
+#[cfg(test)]
+mod tests;

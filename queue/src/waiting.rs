@@ -11,15 +11,11 @@ use weir_metrics::Objective;
 
 use crate::request::{Demand, Request, Ticket};
 
-/// A request of so many times the mean tokens is large.
-const LARGE: f64 = 1.0;
-const HANDICAP: f64 = 1.0;
-
 /// How much later than its arrival a request of `size` times the mean takes its turn. When not all
 /// can be on time, one large request that is late leaves room for several small ones.
 pub(crate) fn handicap(objective: &Objective, size: f64) -> Duration {
     let most = objective.time_to_first_token.min(objective.max_late_wait);
-    most.mul_f64(HANDICAP * (1.0 - LARGE / size).max(0.0))
+    most.mul_f64((1.0 - 1.0 / size).max(0.0))
 }
 
 /// Totals over the waiting requests, kept as they come and go.

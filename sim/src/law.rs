@@ -54,6 +54,10 @@ impl Autoscaler for Law {
         (decision.replicas, decision.reason)
     }
 
+    fn set_scheduled_replicas(&mut self, replicas: u32) {
+        self.settings.scheduled_replicas = replicas;
+    }
+
     fn demand(&self) -> Option<f64> {
         self.scaler.demand()
     }

@@ -37,4 +37,4 @@ pub use scenario::{Scenario, ScenarioError};
 pub use sweep::{Sweep, Trial, compare};
 pub use trace::{Request, Trace, TraceError};
 pub use weir_engines::Engine;
-pub use weir_policy::{Objective, Settings, Target};
+pub use weir_policy::{Objective, Schedule, Settings, Target};

@@ -1,5 +1,10 @@
 //! One trace, one autoscaler, and what came of it.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+use weir_policy::ScheduledMinimum;
+
 use crate::clients::{Action, Clients};
 use crate::engine::Job;
 use crate::fleet::Fleet;
@@ -13,6 +18,9 @@ const PATIENCE_SECONDS: f64 = 3600.0;
 pub(crate) trait Autoscaler {
     /// The size to ask for, and why if the law can say.
     fn decide(&mut self, second: u64, fleet: &Fleet) -> (u32, Option<String>);
+
+    /// The minimum that the schedules ask for now. It binds whether or not the law knows of it.
+    fn set_scheduled_replicas(&mut self, _replicas: u32) {}
 
     /// What it took the demand of the last second to be, in replicas, if it measures that.
     fn demand(&self) -> Option<f64> {
@@ -73,15 +81,19 @@ pub(crate) fn run(trace: &Trace, scenario: &Scenario, autoscaler: &mut dyn Autos
         clients: Clients::new(trace.requests(), scenario),
         tally: Tally::new(trace, scenario, end),
     };
-    let mut changes = Vec::new();
+    let (mut changes, mut scheduled) = (Vec::new(), ScheduledMinimum::default());
     for second in 0.. {
         let (now, fleet) = (second as f64, &mut run.fleet);
+        let uptime = Duration::from_secs(second);
+        let clock = trace.start.checked_add(uptime).unwrap_or(Timestamp::MAX);
+        scheduled.update(&trace.schedules, clock, uptime, scenario.cold_start);
+        autoscaler.set_scheduled_replicas(scheduled.replicas());
         fleet.scrape(autoscaler.reads_sidecars());
         let (from, (wanted, reason)) = (fleet.desired(), autoscaler.decide(second, fleet));
         if let Some(seconds) = autoscaler.prefill_token_seconds() {
             fleet.set_prefill_token_seconds(Some(seconds));
         }
-        let to = within_limits(wanted);
+        let to = within_limits(wanted.max(scheduled.replicas()));
         if to != from {
             fleet.resize(to);
             changes.push(Change { second, from, to, reason });

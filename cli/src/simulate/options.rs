@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use weir_sim::{Engine, Profile, Scenario, Settings, Target};
+use weir_sim::{Engine, Objective, Profile, Scenario, Settings, Target};
 
 const MOST_REPLICAS: i64 = 2000;
 const MOST_RETRIES: i64 = 100;
@@ -14,6 +14,8 @@ const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(super) struct Options {
     #[command(flatten)]
     fleet: FleetOptions,
+    #[command(flatten)]
+    objective: ObjectiveOptions,
     #[command(flatten)]
     replica: ReplicaOptions,
     #[command(flatten)]
@@ -53,6 +55,27 @@ struct FleetOptions {
     /// Send each request straight to a random replica, as a Service does
     #[arg(long)]
     no_gateway: bool,
+    /// Restart Weir's operator so long into the trace
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    restart_at: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Objective")]
+struct ObjectiveOptions {
+    /// Give Weir --deadline and --goal as its objective
+    #[arg(long, conflicts_with_all = ["max_queue_delay", "target_tokens_in_queue"])]
+    objective: bool,
+    /// The objective's maxLateWait; 0s keeps the order of arrival
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    #[arg(requires = "objective")]
+    max_late_wait: Duration,
+    /// The objective's timePerOutputToken, which then counts towards every policy's attainment
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "objective")]
+    time_per_output_token: Option<Duration>,
+    /// Give the peers Weir's queue, in place of the order of arrival
+    #[arg(long, requires = "objective")]
+    peers_on_time_first: bool,
 }
 
 #[derive(clap::Args)]
@@ -102,6 +125,9 @@ struct ClientOptions {
     #[arg(long, value_name = "N", default_value_t = 0, requires = "client_timeout")]
     #[arg(value_parser = clap::value_parser!(u32).range(..=MOST_RETRIES))]
     client_retries: u32,
+    /// Ask for whole answers, so that the gateway sees no first token
+    #[arg(long)]
+    no_stream: bool,
 }
 
 #[derive(clap::Args)]
@@ -110,7 +136,7 @@ struct MeasureOptions {
     /// A request attains if its first token comes within this time
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     deadline: Duration,
-    /// The attainment for which the peers are tuned
+    /// The attainment for which the peers are tuned, and that of --objective
     #[arg(long, value_name = "SHARE", default_value = "99%", value_parser = share)]
     goal: f64,
     /// How much of the beginning to ignore [default: 10m, or a fifth of a short trace]
@@ -122,14 +148,15 @@ struct MeasureOptions {
 }
 
 impl Options {
-    pub(super) fn scenario(&self) -> Scenario {
-        let Self { fleet, replica, clients, measure } = self;
+    pub(super) fn scenario(&self) -> anyhow::Result<Scenario> {
+        let Self { fleet, objective, replica, clients, measure } = self;
         let delay = Target::QueueDelay(fleet.max_queue_delay);
-        Scenario {
+        Ok(Scenario {
             profile: replica.profile(),
             settings: Settings {
                 min_replicas: fleet.min_replicas,
                 target: fleet.target_tokens_in_queue.map_or(delay, Target::TokensInQueue),
+                objective: objective.objective.then(|| self.objective()).transpose()?,
                 scale_down_delay: fleet.scale_down_delay,
                 idle_timeout: fleet.idle_timeout,
                 ..Settings::new(fleet.max_replicas)
@@ -145,7 +172,25 @@ impl Options {
             embeddings: replica.embeddings,
             client_timeout: clients.client_timeout,
             client_retries: clients.client_retries,
-        }
+            unstreamed: clients.no_stream,
+            peers_on_time_first: objective.peers_on_time_first,
+            restart_at: fleet.restart_at,
+        })
+    }
+
+    fn objective(&self) -> anyhow::Result<Objective> {
+        let (given, MeasureOptions { deadline, goal, .. }) = (&self.objective, &self.measure);
+        ensure!(*goal < 1.0, "no fleet can promise 100%; give --objective a --goal such as 99.9%");
+        ensure!(!deadline.is_zero(), "--objective needs a --deadline above 0");
+        ensure!(
+            given.time_per_output_token != Some(Duration::ZERO),
+            "--time-per-output-token must be above 0"
+        );
+        let mut objective = Objective::new(*deadline);
+        objective.attainment = *goal;
+        objective.max_late_wait = given.max_late_wait;
+        objective.time_per_output_token = given.time_per_output_token;
+        Ok(objective)
     }
 }
 
@@ -196,6 +241,7 @@ mod tests {
     fn the_defaults_are_the_benchmarks_rules() {
         let matches =
             Options::augment_args(Command::new("simulate")).get_matches_from(["simulate"]);
-        assert_eq!(Options::from_arg_matches(&matches).unwrap().scenario(), Scenario::default());
+        let options = Options::from_arg_matches(&matches).unwrap();
+        assert_eq!(options.scenario().unwrap(), Scenario::default());
     }
 }

@@ -42,6 +42,8 @@ impl Report<'_> {
             "best": best,
             "replicaSeconds": outcome.replica_seconds,
             "p95TimeToFirstTokenSeconds": outcome.p95_seconds,
+            "p999TimeToFirstTokenSeconds": outcome.p999_seconds,
+            "longestWaitSeconds": outcome.longest_wait_seconds,
             "failed": outcome.failed,
             "meanDemandReplicas": outcome.mean_demand,
             "firstScaleUpSeconds": first_growth.map(|change| change.second),
@@ -60,13 +62,13 @@ impl Report<'_> {
         let limit = self.scenario.limit(self.trace);
         writeln!(
             f,
-            "POLICY               ATTAINMENT  REPLICAS  × LIMIT  P95 TTFT  CHANGES  SETTING"
+            "POLICY               ATTAINMENT  REPLICAS  × LIMIT  P95 TTFT   LONGEST  CHANGES  SETTING"
         )?;
         for sweep in self.sweeps {
             let Trial { setting, outcome } = sweep.best();
             writeln!(
                 f,
-                "{:<20} {:>9.2}%{} {:>8.2}  {:>7.2}  {:>8}  {:>7}  {setting}",
+                "{:<20} {:>9.2}%{} {:>8.2}  {:>7.2}  {:>8}  {:>7.1}s  {:>7}  {setting}",
                 sweep.policy,
                 // Rounded down, so that a miss never reads as the goal.
                 (outcome.attainment * 1e4 + 1e-6).floor() / 100.0,
@@ -74,10 +76,11 @@ impl Report<'_> {
                 outcome.mean_replicas,
                 outcome.mean_replicas / limit,
                 outcome.p95_seconds.map_or("never".to_owned(), |seconds| format!("{seconds:.2}s")),
+                outcome.longest_wait_seconds,
                 outcome.changes.len(),
             )?;
         }
-        writeln!(f, "{:<32} {limit:>8.2}  {:>7.2}{:21}always full, no deadline", "limit", 1.0, "")
+        writeln!(f, "{:<32} {limit:>8.2}  {:>7.2}{:31}always full, no deadline", "limit", 1.0, "")
     }
 
     fn verdict(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -260,7 +260,7 @@ fn set_state(status: &mut ModelStatus, facts: &Facts, sizer: &Sizer) -> bool {
     // Defaults that never gave a Ready pod stay open, so that a wrong registry can be corrected.
     let proven = view.pods().any(|pod| pod.is_ready() && facts.is_updated(pod));
     let blueprint = facts.blueprint.as_ref().ok().filter(|_| proven);
-    let scheduled = facts.schedules.minimum;
+    let scheduled = facts.schedules.minimum.replicas();
     set(&mut status.observed_generation, view.model.metadata.generation)
         | set(&mut status.replicas, view.count(|pod| !pod.is_draining()) as i32)
         | set(&mut status.ready_replicas, view.count(Pod::is_ready) as i32)

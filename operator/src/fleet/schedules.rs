@@ -3,15 +3,9 @@
 use std::time::Duration;
 
 use weir_crds::{Autoscaling, Model};
-use weir_policy::{Schedule, scheduled_replicas};
+use weir_policy::{Schedule, ScheduledMinimum};
 
 use crate::clock::Moment;
-
-/// For our own write, the Deployment's controller, and a start a little slower than any so far.
-const SLACK: Duration = Duration::from_secs(10);
-const SLACK_SHARE: f64 = 0.1;
-/// A pod that waited days for a node must not keep every window open.
-const LONGEST_LEAD: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
 pub(super) struct Schedules {
@@ -20,10 +14,7 @@ pub(super) struct Schedules {
     valid: Vec<Schedule>,
     /// A sentence for each schedule that does not do what it says.
     faults: Vec<String>,
-    /// The uptime that we have looked ahead to. It does not go back while a schedule is in force:
-    /// a pod that starts quickly shortens the lead, and must not undo the schedule that started it.
-    horizon: Duration,
-    pub(super) minimum: u32,
+    pub(super) minimum: ScheduledMinimum,
 }
 
 impl Schedules {
@@ -33,10 +24,7 @@ impl Schedules {
             self.generation = model.metadata.generation;
             self.read(spec);
         }
-        let lead = cold_start.min(LONGEST_LEAD).mul_f64(1.0 + SLACK_SHARE) + SLACK;
-        let kept = if self.minimum > 0 { self.horizon } else { Duration::ZERO };
-        self.horizon = kept.max(now.uptime + lead);
-        self.minimum = scheduled_replicas(&self.valid, now.wall, self.horizon - now.uptime);
+        self.minimum.update(&self.valid, now.wall, now.uptime, cold_start);
     }
 
     pub(super) fn fault(&self) -> Option<String> {

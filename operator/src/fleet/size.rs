@@ -154,7 +154,7 @@ impl Sizer {
     }
 
     fn consult_the_law(&mut self, view: &View, autoscaling: &Autoscaling) -> Proposal {
-        let mut settings = settings(autoscaling, self.schedules.minimum);
+        let mut settings = settings(autoscaling, self.schedules.minimum.replicas());
         let cannot_wake = settings.min_replicas == 0 && !view.gateways.installed;
         settings.min_replicas += u32::from(cannot_wake);
         // Even a Model that may rest at zero starts once, to prove its spec and to be timed.

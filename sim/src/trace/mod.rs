@@ -7,6 +7,9 @@ mod rows;
 
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+use weir_policy::Schedule;
+
 use rows::Rows;
 
 const LONGEST_SPAN_DAYS: f64 = 31.0;
@@ -34,6 +37,9 @@ pub struct Trace {
     requests: Vec<Request>,
     /// For each request, or empty.
     prefixes: Vec<Vec<u64>>,
+    /// When the first request arrives, on the schedules' clock.
+    pub(crate) start: Timestamp,
+    pub(crate) schedules: Vec<Schedule>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +67,12 @@ impl Trace {
             request.prompt_tokens = request.prompt_tokens.clamp(1, MOST_TOKENS);
             request.output_tokens = request.output_tokens.clamp(1, MOST_TOKENS);
         }
-        Some(Self { requests, prefixes: Vec::new() })
+        Some(Self {
+            requests,
+            prefixes: Vec::new(),
+            start: Timestamp::UNIX_EPOCH,
+            schedules: Vec::new(),
+        })
     }
 
     /// Each request comes with an id for every 512 tokens of its prompt, as in Mooncake's
@@ -70,6 +81,11 @@ impl Trace {
         requests.sort_by(|(a, _), (b, _)| a.arrival.total_cmp(&b.arrival));
         let (requests, prefixes) = requests.into_iter().unzip();
         Some(Self { prefixes, ..Self::new(requests)? })
+    }
+
+    /// Puts the first request at `start`. The schedules then raise every policy's minimum.
+    pub fn with_schedules(self, start: Timestamp, schedules: Vec<Schedule>) -> Self {
+        Self { start, schedules, ..self }
     }
 
     pub fn read(path: &Path) -> Result<Self, TraceError> {

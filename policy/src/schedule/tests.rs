@@ -1,9 +1,6 @@
 //! Schedules against the calendar. 2026-03-02 is a Monday.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
-use weir_policy::{Schedule, scheduled_replicas};
+use super::*;
 
 const EVERY_DAY: &[&str] = &[];
 const BERLIN: Option<&str> = Some("Europe/Berlin");
@@ -13,7 +10,7 @@ fn window(days: &[&str], start: &str, end: &str, zone: Option<&str>) -> [Schedul
 }
 
 fn ahead(schedules: &[Schedule], utc: &str, lead: Duration) -> u32 {
-    scheduled_replicas(schedules, format!("2026-{utc}Z").parse().unwrap(), lead)
+    largest_minimum(schedules, format!("2026-{utc}Z").parse().unwrap(), lead)
 }
 
 fn at<const N: usize>(schedules: &[Schedule], utc: [&str; N]) -> [u32; N] {
@@ -85,11 +82,14 @@ fn the_largest_of_overlapping_minimums_holds() {
 }
 
 #[test]
-fn extreme_times_and_leads_get_an_answer() {
+fn an_endless_cold_start_opens_no_window_at_any_time() {
     let monday = window(&["Mon"], "09:00", "10:00", BERLIN);
-    assert_eq!(ahead(&monday, "03-02T12:00", Duration::MAX), 6);
-    assert_eq!(scheduled_replicas(&monday, Timestamp::MIN, Duration::MAX), 6);
-    assert_eq!(scheduled_replicas(&monday, Timestamp::MAX, Duration::MAX), 0);
+    let monday_noon = "2026-03-02T12:00Z".parse().unwrap();
+    for now in [Timestamp::MIN, monday_noon, Timestamp::MAX] {
+        let mut minimum = ScheduledMinimum::default();
+        minimum.update(&monday, now, Duration::ZERO, Duration::MAX);
+        assert_eq!(minimum.replicas(), 0, "{now}");
+    }
 }
 
 #[test]
