@@ -5,14 +5,18 @@ CARGO ?= cargo
 WEIR_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
+DATA ?= $(WEIR_TEST_DATA)/traces
+WEEKS := $(TARGET)/weeks
+
 export CARGO WEIR_CACHE
 export PATH := $(WEIR_CACHE)/bin:$(WEIR_CACHE)/python/bin:$(PATH)
 
-.PHONY: help demo demo-local test lint test-rust test-alerts test-cluster test-install build images bench-hpa bench-capacity
+.PHONY: help demo demo-local test lint test-rust test-alerts test-cluster test-install build images bench-hpa \
+	bench-capacity bench-weeks bench-sensitivity weeks
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Serve a real model on a throwaway cluster, and watch it scale
 	@scripts/demo.sh
@@ -31,6 +35,7 @@ lint: ## Formatters and linters
 	ruff check .
 	ruff format --check .
 	mypy .
+	scripts/check_autoscaler.py
 	cargo deny --locked check licenses bans sources
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 
@@ -61,3 +66,14 @@ bench-hpa: build ## Replay one burst against Weir and against the real HPA
 
 bench-capacity: build ## Compare the capacity that is learned with a real engine's throughput
 	e2e/run.sh python -m benchmarks.capacity
+
+bench-weeks: weeks ## Simulate three weeks under Weir and its peers; ROWS="keda weir" runs only those
+	$(CARGO) build --release --locked --package weir
+	sim/benchmark/weeks.py "$(WEEKS)" --weir "$(TARGET)/release/weir" $(if $(ROWS),--rows $(ROWS))
+
+bench-sensitivity: weeks ## Halve and double each of the autoscaler's constants, on those weeks
+	sim/benchmark/sensitivity.py "$(WEEKS)"
+
+weeks:
+	scripts/install.sh python
+	sim/benchmark/week_workloads.py "$(DATA)" "$(WEEKS)"

@@ -11,8 +11,8 @@ const SLACK: Duration = Duration::from_secs(10);
 const SLACK_SHARE: f64 = 0.1;
 /// A pod that waited days for a node must not keep every window open.
 const LONGEST_LEAD: Duration = Duration::from_hours(1);
-const DAY_NAMES: [&str; 7] =
-    ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+const DAY_NAMES: &[&str] =
+    &["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 /// A window that repeats on some days of each week, and the fewest replicas within it.
 #[derive(Clone, Debug, PartialEq)]
@@ -129,7 +129,7 @@ fn largest_minimum(schedules: &[Schedule], now: Timestamp, lead: Duration) -> u3
 fn weekday(text: &str) -> Result<Weekday, InvalidSchedule> {
     let is_named =
         |name: &str| text.eq_ignore_ascii_case(name) || text.eq_ignore_ascii_case(&name[..3]);
-    let mut days = DAY_NAMES.into_iter().zip(Weekday::Monday.cycle_forward());
+    let mut days = DAY_NAMES.iter().zip(Weekday::Monday.cycle_forward());
     let day = days.find_map(|(name, day)| is_named(name).then_some(day));
     day.ok_or_else(|| InvalidSchedule::Day(text.to_owned()))
 }

@@ -11,16 +11,25 @@ pub fn removal_order(replicas: &[Replica]) -> Vec<&Replica> {
     costed.into_iter().map(|(_, replica)| replica).collect()
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Unschedulable,
+    Failing,
+    Starting,
+    Serving,
+    Unknown,
+}
+
 /// A rank, and a cost within it.
-fn cost(state: &ReplicaState) -> Option<(u8, f64)> {
+fn cost(state: &ReplicaState) -> Option<(Rank, f64)> {
     Some(match state {
-        ReplicaState::Unschedulable { age } => (0, age.as_secs_f64()),
-        ReplicaState::Failing => (1, 0.0),
-        ReplicaState::Starting { age } => (2, age.as_secs_f64()),
+        ReplicaState::Unschedulable { age } => (Rank::Unschedulable, age.as_secs_f64()),
+        ReplicaState::Failing => (Rank::Failing, 0.0),
+        ReplicaState::Starting { age } => (Rank::Starting, age.as_secs_f64()),
         ReplicaState::Ready(Some(sample)) => {
-            (3, sample.reading.requests_running + sample.reading.requests_waiting)
+            (Rank::Serving, sample.reading.requests_running + sample.reading.requests_waiting)
         }
-        ReplicaState::Ready(None) => (4, 0.0),
+        ReplicaState::Ready(None) => (Rank::Unknown, 0.0),
         ReplicaState::Draining(_) => return None,
     })
 }

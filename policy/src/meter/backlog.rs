@@ -2,7 +2,7 @@
 
 use weir_metrics::{HeldLoad, Reading, RequestTotals};
 
-use super::Prices;
+use super::prices::Prices;
 use crate::tuning::FEWEST_SAMPLES;
 
 /// The queues of the replicas and gateways that were read both last time and now.
