@@ -1,5 +1,8 @@
 //! The pool against a clock that the test moves.
 
+mod order;
+mod verdicts;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -9,6 +12,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 const LATER: Duration = Duration::from_secs(2);
+const DEADLINE: Duration = Duration::from_secs(5);
+const MOMENT: Duration = Duration::from_millis(1);
 
 fn address(replica: u8) -> SocketAddr {
     ([10, 0, 0, replica], 8000).into()
@@ -42,6 +47,12 @@ impl Bench {
         let mut pool = Pool::default();
         pool.set_replicas(&endpoints(1..=replicas, admits));
         Self { pool, now: Instant::now() }
+    }
+
+    fn with_objective(replicas: u8, objective: Objective) -> Self {
+        let mut bench = Self::with(replicas, true);
+        bench.pool.set_objective(Some(objective));
+        bench
     }
 
     fn hold(&mut self, requests: usize) -> Vec<Ticket> {
