@@ -73,6 +73,8 @@ fn suffer(script: &mut Script, fault: Fault) -> Vec<u32> {
 
 fn assert_harmless(demand: f64, cost_counters: bool, fault: Fault) {
     let mut script = Script::settled(demand, cost_counters);
+    // The margin still moves in a Model's first minutes, with no bad reading to blame.
+    assert!((0..6).any(|_| script.run_with_starts(300).windows(2).all(|two| two[0] == two[1])));
     let (size, price) = (script.size(), script.scaler.learned().decode_token_seconds.unwrap());
     let mut sizes = suffer(&mut script, fault);
     sizes.extend(script.run(20));

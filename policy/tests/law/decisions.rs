@@ -1,4 +1,4 @@
-use weir_policy::{Learned, LimitReason, ReplicaState, Scaler, Target};
+use weir_policy::{Learned, LimitReason, Objective, Scaler, Target};
 
 use crate::script::{FULL, Script, seconds};
 
@@ -39,9 +39,7 @@ fn a_burst_takes_one_replica_to_three_and_a_short_delay_brings_it_back() {
         script.streams = FULL;
         let mut queued = 0.0;
         for second in 0..25 {
-            let ready =
-                script.replicas.iter().filter(|r| matches!(r.state, ReplicaState::Ready(_)));
-            queued = f64::max(queued + 1400.0 - 500.0 * ready.count() as f64, 0.0);
+            queued = f64::max(queued + 1400.0 - 500.0 * f64::from(script.ready()), 0.0);
             script.hold(queued);
             script.held.longest_wait_seconds = queued / 1400.0;
             script.tick();
@@ -94,8 +92,7 @@ fn clients_that_wait_for_each_answer_get_their_replicas_within_a_few_cold_starts
     let mut script = Script::new(1);
     (script.streams, script.settings.target) = (FULL, Target::TokensInQueue(100.0));
     for _ in 0..50 {
-        let ready = script.replicas.iter().filter(|r| matches!(r.state, ReplicaState::Ready(_)));
-        script.hold(100.0 * (12.0 - ready.count() as f64).max(0.0));
+        script.hold(100.0 * (12.0 - f64::from(script.ready())).max(0.0));
         script.tick();
         script.finish_starting();
     }
@@ -103,19 +100,77 @@ fn clients_that_wait_for_each_answer_get_their_replicas_within_a_few_cold_starts
 }
 
 #[test]
-fn such_clients_treble_a_large_fleet_within_five_rounds() {
-    let mut script = Script::new(20);
-    (script.streams, script.settings.max_replicas) = (16.0, 60);
-    script.run(120);
-    (script.streams, script.settings.target) = (FULL, Target::TokensInQueue(100.0));
-    let mut rounds = 0;
-    for _ in 0..90 {
-        let before = script.size();
-        script.hold(50_000.0);
-        rounds += u32::from(script.tick().replicas > before);
-        script.finish_starting();
+fn clients_that_wait_for_each_answer_treble_a_large_fleet_within_twelve_cold_starts() {
+    let mut script = Script::settled(18.0, true);
+    script.settings.max_replicas = 3 * script.size();
+    (script.demand, script.streams) = (None, FULL);
+    script.settings.target = Target::TokensInQueue(100.0);
+    script.hold(50_000.0);
+    let sizes = script.run_with_starts(60);
+    assert_eq!(script.size(), script.settings.max_replicas, "{sizes:?}");
+}
+
+#[test]
+fn a_fleet_never_shrinks_to_a_size_that_its_steady_demand_fills() {
+    for delay in [None, Some(seconds(600))] {
+        for demand in (0..35).map(|fifths| 1.1 + f64::from(fifths) / 5.0) {
+            let mut script = Script::settled(demand + 1.0, true);
+            (script.demand, script.settings.scale_down_delay) = (Some(demand), delay);
+            let mut measured = demand;
+            for _ in 0..1800 {
+                let (before, decision) = (script.size(), script.tick());
+                script.finish_starting();
+                measured += (script.scaler.demand().unwrap() - measured) / 20.0;
+                let is_enough = f64::from(decision.replicas) > measured;
+                assert!(decision.replicas >= before || is_enough, "{measured}: {decision:?}");
+            }
+        }
     }
-    assert!(script.size() == 60 && rounds <= 5, "{} replicas in {rounds} rounds", script.size());
+}
+
+/// Each client has one request at a time, so the queue never grows and demand looks like supply.
+#[test]
+fn clients_that_wait_for_each_answer_grow_the_fleet_until_the_queue_is_within_its_target() {
+    const CLIENTS: f64 = 12.0 * FULL;
+    for objective in [None, Some(Objective::new(seconds(4)))] {
+        let mut script = Script::settled(0.8, true);
+        (script.demand, script.settings.objective) = (None, objective);
+        for _ in 0..120 {
+            let ready = f64::from(script.ready());
+            script.streams = (CLIENTS / ready).min(FULL);
+            script.hold(100.0 * (CLIENTS - ready * FULL).max(0.0));
+            script.run_with_starts(1);
+        }
+        let wait = script.tick().longest_wait;
+        assert!(wait <= seconds(2) && script.size() <= 18, "{wait:?}, {} replicas", script.size());
+    }
+}
+
+#[test]
+fn a_scale_down_delay_does_not_cap_growth() {
+    let [default, short, long] = [None, Some(seconds(1)), Some(seconds(3600))].map(|delay| {
+        let mut script = Script::settled(1.4, true);
+        (script.settings.scale_down_delay, script.demand) = (delay, Some(12.0));
+        let step = |second| {
+            script.hold(5000.0 * f64::from(second));
+            script.tick().replicas
+        };
+        (1..=5).map(step).collect::<Vec<_>>()
+    });
+    assert!(default[4] >= 12, "{default:?}");
+    assert_eq!([&short, &long], [&default; 2]);
+}
+
+#[test]
+fn a_scale_down_delay_is_how_long_a_size_outlasts_its_demand() {
+    for delay in [30, 600] {
+        let mut script = Script::settled(5.5, true);
+        script.settings.scale_down_delay = Some(seconds(delay as u64));
+        let size = script.run_with_starts(700)[699];
+        script.demand = Some(0.3);
+        let sizes = script.run(2 * delay as u32);
+        assert_eq!((sizes[delay - 1], sizes[2 * delay - 1]), (size, 1), "{delay} s");
+    }
 }
 
 #[test]

@@ -5,4 +5,6 @@ mod bug_reports;
 mod decisions;
 mod faults;
 mod measurement;
+mod objective;
+mod reasons;
 mod script;

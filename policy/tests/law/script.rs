@@ -25,6 +25,8 @@ pub(crate) struct Script {
     pub cost_counters: bool,
     /// If set, engines count an answer as finished for every so many tokens.
     pub answer_tokens: Option<f64>,
+    /// Unless set, the fleet keeps its size whatever is decided.
+    pub obeys: bool,
     second: u64,
     created: u32,
 }
@@ -51,6 +53,7 @@ impl Script {
             slowdown: 1.0,
             cost_counters: true,
             answer_tokens: None,
+            obeys: true,
             second: 1000,
             created: 0,
         };
@@ -112,8 +115,7 @@ impl Script {
     pub(crate) fn tick_seeing(&mut self, distort: impl FnOnce(&mut [Replica])) -> Decision {
         self.second += 1;
         if let Some(demand) = self.demand {
-            let ready = self.replicas.iter().filter(|r| matches!(r.state, ReplicaState::Ready(_)));
-            let tokens = 500.0 * (demand / ready.count() as f64).min(1.0);
+            let tokens = 500.0 * (demand / f64::from(self.ready())).min(1.0);
             self.streams = 0.02 * tokens / (1.0 - 0.001 * tokens);
         }
         for index in 0..self.replicas.len() {
@@ -135,6 +137,9 @@ impl Script {
             gateway_unknown: self.gateway_unknown,
         };
         let decision = self.scaler.decide(&self.settings, &seen);
+        if !self.obeys {
+            return decision;
+        }
         while self.size() < decision.replicas {
             self.add(ReplicaState::Starting { age: Duration::ZERO });
         }
@@ -148,6 +153,20 @@ impl Script {
     /// The size after each of so many seconds.
     pub(crate) fn run(&mut self, seconds: u32) -> Vec<u32> {
         (0..seconds).map(|_| self.tick().replicas).collect()
+    }
+
+    /// The same, but that new pods become ready after their cold start.
+    pub(crate) fn run_with_starts(&mut self, seconds: u32) -> Vec<u32> {
+        let step = |_| {
+            let size = self.tick().replicas;
+            self.finish_starting();
+            size
+        };
+        (0..seconds).map(step).collect()
+    }
+
+    pub(crate) fn ready(&self) -> u32 {
+        self.replicas.iter().filter(|r| matches!(r.state, ReplicaState::Ready(_))).count() as u32
     }
 
     fn serve(&mut self, index: usize) {

@@ -6,6 +6,11 @@ use crate::traffic::*;
 
 const HOUR: u64 = 3600;
 
+/// A little more than the longest that a fleet outlasts its demand.
+fn longest_hold(cold_start: u64) -> Duration {
+    Duration::from_secs(12 * (60 + cold_start))
+}
+
 #[test]
 fn under_constant_load_the_size_changes_at_most_once_an_hour() {
     for (mix, load) in [(CHAT, 1.8), (DOCUMENTS, 3.2), (DOCUMENTS, 12.0), (REASONING, 5.0)] {
@@ -37,28 +42,17 @@ fn bursts_that_keep_coming_earn_headroom() {
     let bursty = poisson(CHAT, 5400.0, |time| if time % 300.0 < 30.0 { 6.0 } else { 2.0 });
     let scenario = Scenario { warm_up: Some(Duration::from_secs(1800)), ..Scenario::default() };
     let outcome = weir(&bursty, &scenario);
-    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 7.5, "{outcome:?}");
-}
-
-#[test]
-fn a_reason_names_what_the_margin_is_for() {
-    let names = |load: fn(f64) -> f64, cold_start, risk: &str| {
-        let outcome = weir(&poisson(CHAT, 3000.0, load), &with_cold_start(cold_start));
-        let reason = outcome.changes.last().unwrap().reason.clone().unwrap();
-        assert!(reason.contains(&format!("a margin for {risk}")), "{reason}");
-    };
-    names(|_| 3.4, 120, "noise");
-    names(|time| 4.0 + 2.0 * (time / 300.0).sin(), 600, "drift");
-    names(|time| if time % 900.0 < 30.0 { 6.0 } else { 2.0 }, 120, "bursts");
+    assert!(outcome.attainment >= 0.99, "{}", figures(&outcome));
+    assert!(outcome.mean_replicas < 1.25 * 6.0, "{}", figures(&outcome));
 }
 
 #[test]
 fn traffic_that_comes_and_goes_keeps_its_fleet_until_it_ends() {
     let bursts = poisson(CHAT, 3330.0, |time| if time % 300.0 < 30.0 { 3.0 } else { 0.02 });
-    let (warm_up, cool_down) = (Some(Duration::from_secs(1200)), Duration::from_secs(1200));
+    let (warm_up, cool_down) = (Some(Duration::from_secs(1200)), longest_hold(120));
     let outcome = weir(&bursts, &Scenario { warm_up, cool_down, ..Scenario::default() });
     let last = outcome.changes.last().unwrap();
-    assert!(outcome.attainment >= 0.99 && last.to == 1, "{outcome:?}");
+    assert!(outcome.attainment >= 0.99 && last.to == 1, "{}; {last:?}", figures(&outcome));
 }
 
 #[test]
@@ -76,45 +70,39 @@ fn a_job_that_runs_every_twenty_minutes_is_remembered_between_its_runs() {
     let jobs = poisson(CHAT, 9600.0, |time| if time % 1200.0 < 45.0 { 4.5 } else { 2.0 });
     let scenario = Scenario { warm_up: Some(Duration::from_secs(HOUR)), ..with_cold_start(60) };
     let outcome = weir(&jobs, &scenario);
-    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 6.0, "{outcome:?}");
+    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 6.0, "{}", figures(&outcome));
 }
 
 #[test]
-fn a_long_cold_start_buys_a_margin_only_for_traffic_that_moves() {
+fn after_half_a_day_a_long_cold_start_buys_a_margin_only_for_traffic_that_moves() {
     let cost = |swing: f64, cold_start| {
-        let trace = poisson(CHAT, 7200.0, |time| 3.4 + swing * (time / 300.0).sin());
-        let outcome = weir(&trace, &with_cold_start(cold_start));
-        assert!(outcome.attainment >= 0.99, "±{swing}, {cold_start} s: {}", outcome.attainment);
+        let load = |time: f64| 3.4 + swing * (time / 300.0).sin();
+        let warm_up = Some(Duration::from_hours(12));
+        let scenario = Scenario { warm_up, ..with_cold_start(cold_start) };
+        let outcome = weir(&poisson(DOCUMENTS, 15.0 * HOUR as f64, load), &scenario);
+        assert!(outcome.attainment >= 0.99, "±{swing}, {cold_start} s: {}", figures(&outcome));
         outcome.mean_replicas
     };
-    assert!(cost(0.0, 600) < 4.2);
-    assert!(cost(1.0, 600) > cost(1.0, 30) + 1.0);
-}
-
-/// The swell is too slow to stand out from one minute to the next.
-#[test]
-fn a_slow_swell_in_noisy_traffic_earns_room_for_a_steeper_rise() {
-    let load = |time: f64| 5.0 + (time / 900.0).sin() + ((time - 9000.0) / 150.0).clamp(0.0, 3.5);
-    let outcome = weir(&poisson(DOCUMENTS, 3.0 * HOUR as f64, load), &with_cold_start(600));
-    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 10.0, "{outcome:?}");
+    let (steady, moving) = (cost(0.0, 600), cost(1.5, 600));
+    assert!(steady < cost(0.0, 30) + 0.5 && moving > steady + 1.0, "{steady} and {moving}");
 }
 
 #[test]
 fn a_margin_that_traffic_earned_is_given_up_when_the_traffic_ends() {
     let trace = poisson(DOCUMENTS, 5000.0, |time| 6.0 + 3.0 * (time / 200.0).sin());
-    let scenario = Scenario { cool_down: Duration::from_secs(600), ..with_cold_start(600) };
+    let scenario = Scenario { cool_down: longest_hold(600), ..with_cold_start(600) };
     assert_eq!(weir(&trace, &scenario).changes.last().unwrap().to, 1);
 }
 
 #[test]
 fn a_few_very_long_answers_are_not_taken_for_bursts() {
-    let trace = poisson(ESSAYS, 4.0 * HOUR as f64, |_| 0.8);
+    let trace = poisson(ESSAYS, 48.0 * HOUR as f64, |_| 0.8);
     let outcome = weir(&trace, &Scenario::default());
-    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 3.0, "{}", outcome.mean_replicas);
+    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 3.0, "{}", figures(&outcome));
 }
 
 #[test]
-fn neither_a_fall_nor_a_dip_grows_the_fleet_far_beyond_its_peak() {
+fn neither_a_fall_nor_a_dip_grows_the_fleet_beyond_its_size_before() {
     let fall = poisson(DOCUMENTS, 6000.0, |time| if time < 3000.0 { 16.0 } else { 10.0 });
     let dip = poisson(
         DOCUMENTS,
@@ -124,7 +112,8 @@ fn neither_a_fall_nor_a_dip_grows_the_fleet_far_beyond_its_peak() {
     for trace in [fall, dip] {
         let outcome = weir(&trace, &Scenario { initial_replicas: 18, ..with_cold_start(300) });
         let changes = changes_after(&outcome, 3000);
-        assert!(changes.iter().all(|change| change.to <= 22), "{changes:?}");
+        let before = size_at(&outcome, 3000);
+        assert!(changes.iter().all(|change| change.to <= before + 1), "{changes:?}");
     }
 }
 

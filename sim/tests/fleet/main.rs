@@ -5,6 +5,8 @@ mod comparison;
 mod demand;
 mod law;
 mod measurement;
+mod objective;
 mod real_gpu;
+mod schedule;
 mod step;
 mod traffic;

@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use weir_sim::{Engine, Outcome, Policy, Profile, Request, Scenario, Settings, Trace};
+use weir_sim::{Engine, Policy, Profile, Request, Scenario, Settings, Trace};
 
 use crate::traffic::*;
 
 fn with_burst(trace: &Trace, burst: impl Iterator<Item = Request>) -> Trace {
     Trace::new(trace.requests().iter().copied().chain(burst).collect()).unwrap()
-}
-
-fn size_at(outcome: &Outcome, second: u64) -> u32 {
-    outcome.changes.iter().rfind(|change| change.second <= second).unwrap().to
 }
 
 fn impatient(seconds: u64, client_retries: u32, scenario: Scenario) -> Scenario {
@@ -40,6 +36,7 @@ fn a_killed_batch_job_neither_empties_the_fleet_nor_keeps_it_large() {
 
 #[test]
 fn a_retry_storm_is_forgotten_within_two_cold_starts() {
+    // Each request is sent four times, 4 s apart, so the storm lasts for 20 s.
     let storm = poisson(CHAT, 5.0, |_| 60.0);
     let later = |request: &Request| Request { arrival: request.arrival + 900.0, ..*request };
     let trace = with_burst(&poisson(CHAT, 1500.0, |_| 2.3), storm.requests().iter().map(later));

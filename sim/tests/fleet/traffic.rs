@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use weir_sim::{Change, Outcome, Policy, Request, Scenario, Trace, compare};
+use weir_sim::{Change, Objective, Outcome, Policy, Request, Scenario, Trace, compare};
 
 /// Mean prompt and output lengths, and the requests a second that fill one default replica.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +34,17 @@ pub(crate) fn with_cold_start(seconds: u64) -> Scenario {
     Scenario { cold_start: Duration::from_secs(seconds), ..Scenario::default() }
 }
 
+/// Gives Weir the scenario's deadline and goal as its objective, as `adjust` leaves it.
+pub(crate) fn with_objective(
+    mut scenario: Scenario,
+    adjust: impl FnOnce(&mut Objective),
+) -> Scenario {
+    let objective = scenario.settings.objective.insert(Objective::new(scenario.deadline));
+    objective.attainment = scenario.goal;
+    adjust(objective);
+    scenario
+}
+
 pub(crate) fn best(policy: Policy, trace: &Trace, scenario: &Scenario) -> Outcome {
     compare(trace, scenario, &[(policy, None)], || ()).unwrap()[0].best().outcome.clone()
 }
@@ -44,4 +55,13 @@ pub(crate) fn weir(trace: &Trace, scenario: &Scenario) -> Outcome {
 
 pub(crate) fn changes_after(outcome: &Outcome, second: u64) -> Vec<&Change> {
     outcome.changes.iter().filter(|change| change.second >= second).collect()
+}
+
+pub(crate) fn size_at(outcome: &Outcome, second: u64) -> u32 {
+    outcome.changes.iter().rfind(|change| change.second <= second).unwrap().to
+}
+
+pub(crate) fn figures(outcome: &Outcome) -> String {
+    let Outcome { attainment, mean_replicas, longest_wait_seconds: wait, .. } = outcome;
+    format!("{attainment:.4} on {mean_replicas:.3} replicas, with waits of up to {wait:.0} s")
 }
