@@ -7,10 +7,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 fn simulate(trace: &str, args: &str) -> (TempDir, Output) {
+    simulate_with(trace, args.split(' '))
+}
+
+fn simulate_with<'a>(trace: &str, args: impl Iterator<Item = &'a str>) -> (TempDir, Output) {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("trace.csv"), trace).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
-    command.args(["simulate", "trace.csv"]).args(args.split(' ')).current_dir(&folder);
+    command.args(["simulate", "trace.csv"]).args(args).current_dir(&folder);
     let output = command.output().unwrap();
     (folder, output)
 }
@@ -19,6 +23,27 @@ fn simulate(trace: &str, args: &str) -> (TempDir, Output) {
 fn trace() -> String {
     let rows = (0..3000).map(|index| format!("{},12000,300\n", f64::from(index) / 5.0));
     format!("seconds,prompt_tokens,output_tokens\n{}", rows.collect::<String>())
+}
+
+/// Two minutes of the same, and then three of less. Two replicas fall behind and catch up.
+fn overload() -> String {
+    let arrival = |index: f64| index / 5.0 + (index - 600.0).max(0.0) / 5.0;
+    let rows = (0..1050).map(|index| format!("{},12000,300\n", arrival(index.into())));
+    format!("seconds,prompt_tokens,output_tokens\n{}", rows.collect::<String>())
+}
+
+fn first_result((_folder, output): (TempDir, Output)) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice::<Value>(&output.stdout).unwrap()["results"][0].take()
+}
+
+fn with_schedule(schedule: &str, args: &str) -> (TempDir, Output) {
+    simulate_with(&trace(), ["--schedule", schedule].into_iter().chain(args.split(' ')))
+}
+
+fn assert_refused((_folder, output): (TempDir, Output), cause: &str) {
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(2) && message.contains(cause), "no `{cause}`: {message}");
 }
 
 #[test]
@@ -40,7 +65,7 @@ fn json_has_every_run_and_the_plot_is_written() {
 fn the_table_marks_a_miss_and_decisions_come_with_reasons() {
     let (_folder, output) = simulate(&trace(), "--policy weir --policy fixed=1 --decisions");
     let text = String::from_utf8(output.stdout).unwrap();
-    for part in ["Short of the goal of 99%", "always full", "10 → ", "Demand is 2."] {
+    for part in ["Short of the goal of 99%", "always full", "10 → ", "Demand peaked at 2."] {
         assert!(text.contains(part), "no `{part}` in {text}");
     }
 }
@@ -88,6 +113,58 @@ fn clients_that_give_up_are_reported() {
 }
 
 #[test]
+fn an_objective_puts_on_time_requests_first_unless_max_late_wait_is_zero() {
+    let run = |args: &str| {
+        let args = format!("--policy weir --max-replicas 2 --warm-up 0s --format json{args}");
+        let result = first_result(simulate(&overload(), &args));
+        ["attainment", "longestWaitSeconds"].map(|field| result[field].as_f64().unwrap())
+    };
+    let ([plain, plain_wait], [zero, _]) = (run(""), run(" --objective --max-late-wait 0s"));
+    let [attainment, wait] = run(" --objective");
+    assert!(attainment > plain + 0.2 && wait > plain_wait, "{attainment} and {wait} s, {plain}");
+    assert!((zero - plain).abs() < 0.02, "{zero} against {plain}");
+    let [_, bounded_wait] = run(" --objective --max-late-wait 60s");
+    assert!((60.0..65.0).contains(&bounded_wait), "{bounded_wait}");
+}
+
+#[test]
+fn a_schedule_raises_the_minimum_only_while_the_trace_is_in_its_window() {
+    let schedule =
+        r#"{days: [Mon], start: "09:00", end: "17:00", timeZone: Europe/Berlin, minReplicas: 8}"#;
+    let [inside, outside] = ["2024-01-01T08:00:00Z", "2024-01-01T16:30:00Z"].map(|start| {
+        let args =
+            format!("--policy weir --initial-replicas 3 --format json --trace-start {start}");
+        first_result(with_schedule(schedule, &args))["meanReplicas"].as_f64().unwrap()
+    });
+    assert!(inside == 8.0 && outside < 5.0, "{inside} and {outside}");
+}
+
+#[test]
+fn a_misspelt_schedule_is_refused_with_what_to_write_instead() {
+    for (fields, cause) in [
+        (r#"start: "09:00", timezone: UTC"#, "unknown field `timezone`"),
+        (r#"start: "09:00", timezone: UTC"#, "timeZone"),
+        (r#"start: "09:00", timeZone: Europe/Berlni"#, "not a time zone; use an IANA name"),
+        (r#"start: "09:00", days: [Mom]"#, "not a day; use Mon"),
+        ("start: 9am", r#"start must be a time from "00:00""#),
+    ] {
+        let schedule = format!(r#"{{{fields}, end: "17:00", minReplicas: 6}}"#);
+        assert_refused(with_schedule(&schedule, "--policy weir"), cause);
+    }
+}
+
+#[test]
+fn the_llm_d_recipe_is_tuned_like_any_other_peer() {
+    let (_folder, output) = simulate(&trace(), "--policy llm-d --format json");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let results = report["results"].as_array().unwrap();
+    let best = results.iter().find(|result| result["best"] == true).unwrap();
+    assert!(results.len() > 1 && best["policy"] == "llm-d", "{report}");
+    assert!(best["setting"].as_str().unwrap().contains("of the KV cache"), "{best}");
+    assert!(best["attainment"].as_f64().unwrap() >= 0.99, "{best}");
+}
+
+#[test]
 fn bad_input_exits_with_2_and_names_its_cause() {
     let broken = "seconds,prompt_tokens,output_tokens\n0,10,10\n1,ten,10\n";
     for (trace, args, cause) in [
@@ -100,9 +177,13 @@ fn bad_input_exits_with_2_and_names_its_cause() {
         (&trace(), "--engine triton", "sglang"),
         (&trace(), "--client-timeout 0s", "at least 0.1 s"),
         (&trace(), "--client-retries 2", "--client-timeout"),
+        (&trace(), "--objective --goal 100%", "no fleet can promise 100%"),
+        (&trace(), "--objective --deadline 0s", "--deadline above 0"),
+        (&trace(), "--objective --time-per-output-token 0s", "must be above 0"),
+        (&trace(), "--objective --max-queue-delay 1s", "cannot be used with"),
+        (&trace(), "--max-late-wait 1m", "--objective"),
+        (&trace(), "--trace-start 2024-01-01T00:00:00Z", "--schedule"),
     ] {
-        let (_folder, output) = simulate(trace, args);
-        let message = String::from_utf8(output.stderr).unwrap();
-        assert!(output.status.code() == Some(2) && message.contains(cause), "{message}");
+        assert_refused(simulate(trace, args), cause);
     }
 }
