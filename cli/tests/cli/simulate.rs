@@ -89,8 +89,10 @@ fn a_setup_that_a_real_fleet_could_not_have_gets_a_warning() {
 fn only_a_measured_profile_caches_prefixes_and_a_flag_overrides_its_number() {
     let row = |index| {
         let (millis, ids) = (index * 100 + index * index % 97, "[1, 2, 3, 4, 5, 6, 7, 8, 9]");
+        // Were all prompts alike, no reading could tell a step's fixed cost from its tokens'.
+        let length = 4700 + index * index % 601;
         format!(
-            r#"{{"timestamp": {millis}, "input_length": 5000, "output_length": 1, "hash_ids": {ids}}}"#
+            r#"{{"timestamp": {millis}, "input_length": {length}, "output_length": 1, "hash_ids": {ids}}}"#
         )
     };
     let trace = (0..3000).map(row).collect::<Vec<_>>().join("\n");
@@ -99,7 +101,7 @@ fn only_a_measured_profile_caches_prefixes_and_a_flag_overrides_its_number() {
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
         report["results"][0]["meanDemandReplicas"].as_f64().unwrap()
     };
-    // Ten prompts a second, of which 392 tokens are not in a whole block.
+    // Ten prompts a second, of which about 392 tokens are not in a whole block.
     assert!(demand("--prefill-token-time 100us") > 4.5);
     let cached = demand("--prefill-token-time 100us --profile llama-8b-h100 --engine sglang");
     assert!((0.35..0.55).contains(&cached), "{cached}");
