@@ -3,18 +3,20 @@
 
 use crate::meter::Measure;
 use crate::planner::Planner;
-use crate::tuning::SETTLING_SECONDS;
+use crate::tuning::{RATE_SECONDS, SETTLING_SECONDS};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Abandonment(Option<Box<Backlog>>);
 
-#[derive(Clone, Debug)]
+/// Work is in replica-seconds.
+#[derive(Clone, Debug, Default)]
 struct Backlog {
     /// As it was before.
     planner: Planner,
     arrived: f64,
     started: f64,
     last_seen: f64,
+    arrived_since: f64,
 }
 
 impl Abandonment {
@@ -27,15 +29,22 @@ impl Abandonment {
         over_target: bool,
         now: f64,
     ) -> Option<Planner> {
-        if over_target {
-            let begin =
-                || Backlog { planner: planner.clone(), arrived: 0.0, started: 0.0, last_seen: now };
-            self.0.get_or_insert_with(|| Box::new(begin())).last_seen = now;
+        let begin = || Box::new(Backlog { planner: planner.clone(), ..Backlog::default() });
+        let backlog =
+            if over_target { self.0.get_or_insert_with(begin) } else { self.0.as_mut()? };
+        let arrived = measure.arrived.unwrap_or(measure.started);
+        backlog.last_seen = if over_target { now } else { backlog.last_seen };
+        if now - backlog.last_seen <= SETTLING_SECONDS {
+            backlog.arrived += std::mem::take(&mut backlog.arrived_since) + arrived;
+        } else {
+            backlog.arrived_since += arrived;
         }
-        let backlog = self.0.as_mut()?;
-        backlog.arrived += measure.arrived.unwrap_or(0.0);
         backlog.started += measure.started;
-        let ended = self.0.take_if(|backlog| now - backlog.last_seen > SETTLING_SECONDS)?;
-        (ended.started < ended.arrived / 2.0).then_some(ended.planner)
+
+        let Backlog { mut planner, arrived, started, last_seen, arrived_since } =
+            *self.0.take_if(|backlog| now - backlog.last_seen > SETTLING_SECONDS + RATE_SECONDS)?;
+        // Clients that gave up may be back, now that there is room.
+        planner.demand.set(arrived_since / (now - last_seen - SETTLING_SECONDS));
+        (started - arrived_since < arrived / 2.0).then_some(planner)
     }
 }

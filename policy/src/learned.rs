@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::attainment::AttainmentRecord;
 use crate::feedback::Feedback;
 use crate::planner::Record;
-
-/// No step or cold start takes a day.
-const LONGEST_SECONDS: f64 = 86_400.0;
+use crate::tuning::HISTORY_SECONDS;
 
 /// Numbers that change slowly. Each is absent until it has been measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,10 +40,10 @@ impl Learned {
         let up_to =
             |most: f64, value: Option<f64>| value.filter(|&value| value > 0.0 && value <= most);
         Self {
-            cold_start_seconds: up_to(LONGEST_SECONDS, self.cold_start_seconds),
-            step_seconds: up_to(LONGEST_SECONDS, self.step_seconds),
-            prefill_token_seconds: up_to(LONGEST_SECONDS, self.prefill_token_seconds),
-            decode_token_seconds: up_to(LONGEST_SECONDS, self.decode_token_seconds),
+            cold_start_seconds: up_to(HISTORY_SECONDS, self.cold_start_seconds),
+            step_seconds: up_to(HISTORY_SECONDS, self.step_seconds),
+            prefill_token_seconds: up_to(HISTORY_SECONDS, self.prefill_token_seconds),
+            decode_token_seconds: up_to(HISTORY_SECONDS, self.decode_token_seconds),
             efficiency: up_to(1.0, self.efficiency),
             history: self.history.filter(|History { record, feedback, attainment }| {
                 let numbers = record.numbers().chain(feedback.numbers());

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::demand::{Demand, fade};
 use crate::peak::Peak;
 use crate::shadow::{ShadowFleet, Traffic};
+use crate::sizing;
 use crate::tuning::{
-    DOUBLING_SECONDS, HISTORY_SECONDS, LONG_HOLD_FACTOR, MARGIN_STEP, RECENT_SECONDS,
+    DOUBLING_SECONDS, HISTORY_SECONDS, LONG_HOLD_FACTOR, MARGIN_STEP, NOISE, RECENT_SECONDS,
     RECORD_ALLOWANCE_SECONDS,
 };
 
@@ -35,13 +36,22 @@ pub(crate) struct Plan {
     pub margin: f64,
     /// The margin is a new Model's, and wider than the record calls for.
     pub is_cautious: bool,
-    /// The share of the latest traffic that a fleet on this plan would have served late.
+    /// The demand that a smaller fleet must have room for.
+    pub sustained: f64,
+    /// The size that this plan gave its shadow fleet, and the share of the latest traffic that
+    /// the fleet served late.
+    pub shadow_size: f64,
     pub late_share: f64,
 }
 
 impl Plan {
     pub(crate) fn replicas(&self) -> f64 {
         self.peak + self.margin
+    }
+
+    /// Where two sizes are near enough, a record that was earned on the larger needs the larger.
+    pub(crate) fn size(&self, present: u32) -> u32 {
+        sizing::follow(self.shadow_size.max(present.into()), self.replicas(), self.sustained) as u32
     }
 }
 
@@ -50,7 +60,7 @@ impl Plan {
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Record {
     seconds: f64,
-    mean_demand: f64,
+    mean_peak: f64,
     highest_demand: f64,
     /// For each shadow fleet, its mean size and the mean demand that it served late.
     #[serde(with = "crate::rows")]
@@ -62,7 +72,7 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn numbers(&self) -> impl Iterator<Item = f64> {
         let means = self.cost.into_iter().chain(self.late).flatten();
-        [self.seconds, self.mean_demand, self.highest_demand].into_iter().chain(means)
+        [self.seconds, self.mean_peak, self.highest_demand].into_iter().chain(means)
     }
 }
 
@@ -75,6 +85,8 @@ pub(crate) struct Planner {
     highest: Peak,
     peaks: [Peak; HOLDS],
     shadows: [[ShadowFleet; MARGINS]; HOLDS],
+    /// The hold and the margin of the one that the plan follows.
+    followed: (usize, usize),
 }
 
 /// A mistaken shrink costs a cold start, so slow starters hold a size for longer.
@@ -87,50 +99,76 @@ impl Planner {
         Self { record, remembered_highest: record.highest_demand, ..Self::default() }
     }
 
-    /// Call once `demand` has observed the traffic.
+    pub(crate) fn forget_peaks(&mut self) {
+        self.peaks = Default::default();
+    }
+
     pub(crate) fn plan(&mut self, traffic: &Traffic, goal: &Goal) -> Plan {
+        let plans = self.replay(traffic, goal);
+        self.followed = self.best(goal.price);
+        let plan = plans[self.followed.0][self.followed.1];
+
+        // A short record has seen few of the jumps that traffic makes. Until it is long, there is
+        // room for what demand could gain in one cold start. An idle Model keeps none.
+        let weight = 1.0 - (self.record.seconds / HISTORY_SECONDS).powi(2);
+        if weight <= 0.0 {
+            return plan;
+        }
+        let demand = self.record.highest_demand.min(2.0 * plan.peak);
+        let margin = plan.margin.max(weight * demand * traffic.cold_start / DOUBLING_SECONDS);
+        Plan { margin, is_cautious: margin > plan.margin, sustained: plan.peak, ..plan }
+    }
+
+    /// Has each shadow fleet serve the traffic, and returns its plan.
+    fn replay(&mut self, traffic: &Traffic, goal: &Goal) -> [[Plan; MARGINS]; HOLDS] {
         let Traffic { now, seconds, arrived, cold_start, .. } = *traffic;
-        let (level, record) = (self.demand.level, &mut self.record);
+        let (Demand { level, rate, .. }, record) = (self.demand, &mut self.record);
         record.seconds += seconds;
         let memory = (RECORD_ALLOWANCE_SECONDS / goal.allowed_misses).min(record.seconds);
-        fade(&mut record.mean_demand, level, seconds, memory);
-        let candidate = level.max(std::mem::take(&mut self.remembered_highest));
+        let candidate = rate.max(std::mem::take(&mut self.remembered_highest));
         record.highest_demand = self.highest.update(now, candidate, HISTORY_SECONDS);
         // Demand returns to heights that it has reached far more readily than it breaks records.
         let ceiling = record.highest_demand * (1.0 + goal.headroom) + 1.0;
 
-        let (mut best, mut lowest_score) = (Plan::default(), f64::INFINITY);
-        for (hold, factor) in [1.0, LONG_HOLD_FACTOR].into_iter().enumerate() {
-            let hold_seconds =
-                goal.scale_down_delay.unwrap_or(factor * short_hold_seconds(cold_start));
-            let peak = self.peaks[hold].update(now, level, hold_seconds);
+        let holds = [1.0, LONG_HOLD_FACTOR]
+            .map(|factor| goal.scale_down_delay.unwrap_or(factor * short_hold_seconds(cold_start)));
+        let peaks = [0, 1].map(|hold| self.peaks[hold].update(now, level, holds[hold]));
+        fade(&mut record.mean_peak, peaks[0], seconds, memory);
+
+        [0, 1].map(|hold| {
+            let (hold_seconds, peak) = (holds[hold], peaks[hold]);
             // The first two margins are below zero, since a peak of noise need not be covered.
             let mut scale = (1.0 + MARGIN_STEP).powi(-2);
-            for (index, shadow) in self.shadows[hold].iter_mut().enumerate() {
-                let margin = ((scale - 1.0) * peak.min(record.mean_demand)).min(ceiling - peak);
+            std::array::from_fn(|index| {
+                let margin = ((scale - 1.0) * peak.min(record.mean_peak)).min(ceiling - peak);
                 scale *= 1.0 + MARGIN_STEP;
-                let late_share = shadow.serve(peak + margin, traffic);
-                let (cost, late) = (&mut record.cost[hold][index], &mut record.late[hold][index]);
-                fade(cost, shadow.size(), seconds, memory);
-                fade(late, late_share * arrived, seconds, memory);
-                let score = *cost + goal.price * *late;
-                if score < lowest_score {
-                    best = Plan { hold_seconds, peak, margin, is_cautious: false, late_share };
-                    lowest_score = score;
+                let shadow = &mut self.shadows[hold][index];
+                let late_share = shadow.serve(peak + margin, level, traffic);
+                fade(&mut record.cost[hold][index], shadow.size(), seconds, memory);
+                fade(&mut record.late[hold][index], late_share * arrived, seconds, memory);
+                Plan {
+                    hold_seconds,
+                    peak,
+                    margin,
+                    is_cautious: false,
+                    sustained: level,
+                    shadow_size: shadow.planned,
+                    late_share,
                 }
-            }
-        }
-        match self.first_margin(best.peak, cold_start) {
-            Some(margin) if margin > best.margin => Plan { margin, is_cautious: true, ..best },
-            _ => best,
-        }
+            })
+        })
     }
 
-    /// A short record has seen few of the jumps that traffic makes. Until it is long, there is room
-    /// for what demand could gain in one cold start. An idle Model keeps none.
-    fn first_margin(&self, peak: f64, cold_start: f64) -> Option<f64> {
-        let weight = 1.0 - (self.record.seconds / HISTORY_SECONDS).powi(2);
-        let demand = self.record.highest_demand.min(2.0 * peak);
-        (weight > 0.0).then(|| weight * demand * cold_start / DOUBLING_SECONDS)
+    /// The hold and the margin with the lowest score.
+    fn best(&self, price: f64) -> (usize, usize) {
+        let Record { cost, late, .. } = &self.record;
+        let score = |(hold, index): (usize, usize)| {
+            let score = cost[hold][index] + price * late[hold][index];
+            // Two that do about as well must not take turns.
+            if (hold, index) == self.followed { score * (1.0 - NOISE) } else { score }
+        };
+        let all = (0..HOLDS).flat_map(|hold| (0..MARGINS).map(move |index| (hold, index)));
+        let scored = all.map(|choice| (score(choice), choice));
+        scored.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.followed, |(_, choice)| choice)
     }
 }

@@ -1,11 +1,14 @@
 //! A decision's reason: the numbers from which its size follows, in words for someone on call.
 
 use std::cmp::Ordering;
+use std::time::Duration;
 
 use crate::backlog::{Basis, Need};
 use crate::planner::Plan;
 use crate::queue::Queue;
-use crate::{Settings, Target};
+use crate::{Settings, Target, sizing};
+
+const MILLISECOND: f64 = Duration::from_millis(1).as_secs_f64();
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cause {
@@ -26,7 +29,7 @@ impl Cause {
         settings: &Settings,
     ) -> String {
         let limit = match size.cmp(&to) {
-            Ordering::Equal => return format!("{}.", self.sentences(queue)),
+            Ordering::Equal => return format!("{}.", self.sentences(size, queue)),
             Ordering::Less if settings.scheduled_replicas > settings.min_replicas => {
                 "A schedule's minReplicas"
             }
@@ -34,23 +37,30 @@ impl Cause {
             Ordering::Greater => "maxReplicas",
         };
         match size.cmp(&from) == to.cmp(&from) {
-            true => format!("{}. {limit} is {to}.", self.sentences(queue)),
+            true => format!("{}. {limit} is {to}.", self.sentences(size, queue)),
             false => format!("{limit} is {to}."),
         }
     }
 
-    fn sentences(self, queue: &Queue) -> String {
+    fn sentences(self, size: u32, queue: &Queue) -> String {
         let state = describe(queue);
         match self {
-            Self::Plan(plan @ Plan { hold_seconds, peak, margin, is_cautious, .. }) => {
+            Self::Plan(plan @ Plan { hold_seconds, peak, margin, is_cautious, sustained, .. }) => {
+                let (exact, tolerance) = (plan.replicas(), sizing::tolerance(plan.replicas()));
+                let rounding = match f64::from(size) {
+                    size if size <= exact.round().max(1.0) => String::new(),
+                    size if size <= exact + tolerance => {
+                        format!(", which is rounded up by at most {tolerance:.2}")
+                    }
+                    _ => format!(", but fewer would be full at a demand of {sustained:.2}"),
+                };
                 let why = match is_cautious {
                     true => "while little traffic has been seen",
                     false => "which has done best on recent traffic",
                 };
                 format!(
                     "Demand peaked at {peak:.2} replicas in the last {hold_seconds:.0} s. With a \
-                     margin of {margin:.2}, {why}, that makes {:.2}. {state}",
-                    plan.replicas()
+                     margin of {margin:.2}, {why}, that makes {exact:.2}{rounding}. {state}"
                 )
             }
             Self::Backlog { need: Need { replicas, basis }, cold_start } => match basis {
@@ -75,18 +85,20 @@ impl Cause {
 /// Compares the queue with its target in the target's own unit.
 fn describe(queue: &Queue) -> String {
     let Queue { tokens, wait_seconds, pressure, target, ready, .. } = *queue;
-    let side = if pressure > 1.0 { "over" } else { "within" };
+    // Rounded away from the target, so that the number agrees with the word.
+    let (side, round): (_, fn(f64) -> f64) =
+        if pressure > 1.0 { ("over", f64::ceil) } else { ("within", f64::floor) };
     match target {
         _ if tokens == 0.0 && pressure <= 1.0 => "There are 0 tokens in queue".to_owned(),
         Target::QueueDelay(delay) => format!(
-            "There are {tokens:.0} tokens in queue and a wait of {wait_seconds:.2} s, {side} the \
-             target of {} s",
+            "There are {tokens:.0} tokens in queue and a wait of {:.3} s, {side} the target of {} s",
+            round(wait_seconds / MILLISECOND) * MILLISECOND,
             delay.as_secs_f64()
         ),
         Target::TokensInQueue(each) => format!(
             "There are {tokens:.0} tokens in queue, or {:.0} for each replica, {side} the target \
              of {each:.0}",
-            tokens / ready
+            round(tokens / ready)
         ),
     }
 }

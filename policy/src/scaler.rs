@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::abandonment::Abandonment;
 use crate::backlog::{self, Backlog};
 use crate::cold_start::ColdStarts;
-use crate::demand::Demand;
 use crate::limit::Limits;
 use crate::meter::Meter;
 use crate::planner::{Plan, Planner, short_hold_seconds};
@@ -16,7 +15,7 @@ use crate::shadow::Traffic;
 use crate::tuning::SAME_MOMENT_SECONDS;
 use crate::{
     Attainment, Decision, History, Learned, Objective, Observation, Outcomes, ReplicaState,
-    Settings, sizing,
+    Settings,
 };
 
 /// The autoscaler's memory of one Model: a few kilobytes, and one reading for each replica.
@@ -118,8 +117,12 @@ impl Scaler {
         let queue = self.observe(settings, seen, &mut last);
 
         let idle_seconds = now - last.active;
-        let timed_out =
-            settings.min_replicas == 0 && idle_seconds > settings.idle_timeout.as_secs_f64();
+        // A hold that the user chose outlasts the idle timeout, unless the Model may rest at zero.
+        let timed_out = idle_seconds > settings.idle_timeout.as_secs_f64()
+            && (settings.min_replicas == 0 || settings.scale_down_delay.is_none());
+        if timed_out {
+            self.planner.forget_peaks();
+        }
         let (wanted, size, cause) = if timed_out || desired == 0 && !seen.has_waiting() {
             (0, 0, Cause::Idle { seconds: idle_seconds })
         } else {
@@ -170,8 +173,13 @@ impl Scaler {
         if let Some(before) = self.abandonment.observe(&self.planner, &measure, over_target, now) {
             self.planner = before;
         }
-        if let Some(arrived) = self.demand {
-            self.planner.demand.observe(arrived, seconds, seen.ready(), cold_start);
+        if let Some(mut arrived) = self.demand {
+            if !queue.is_substantial() {
+                arrived = arrived.min(self.planner.demand.most_without_a_queue(queue.ready));
+            }
+            self.planner.demand.observe(arrived, seconds, queue.ready, cold_start);
+            let has_gateway = seen.held.counters.is_some();
+            let objective = settings.objective.filter(|_| has_gateway);
             let traffic = Traffic {
                 now,
                 seconds,
@@ -179,7 +187,8 @@ impl Scaler {
                 rate: self.planner.demand.rate,
                 cold_start,
                 target_wait: queue.target_seconds.unwrap_or(seconds),
-                max_late_wait: settings.objective.map_or(0.0, |it| it.max_late_wait.as_secs_f64()),
+                max_late_wait: objective.map_or(0.0, |it| it.max_late_wait.as_secs_f64()),
+                has_gateway,
             };
             self.plan = self.planner.plan(&traffic, &self.promise.goal(settings));
         }
@@ -207,8 +216,8 @@ impl Scaler {
 
     /// For a Model that is awake: the larger of the plan and what a backlog needs.
     fn wanted(&self, seen: &Observation, queue: &Queue) -> (u32, Cause) {
-        let (Demand { rate, .. }, cold_start) = (self.planner.demand, self.cold_starts.seconds());
-        let planned = sizing::follow(seen.desired.into(), self.plan.replicas()) as u32;
+        let (rate, cold_start) = (self.planner.demand.rate, self.cold_starts.seconds());
+        let planned = self.plan.size(seen.desired);
         match self.backlog.map(|backlog| backlog.need(seen, queue, rate, cold_start)) {
             Some(need) if need.replicas > planned => {
                 (need.replicas, Cause::Backlog { need, cold_start })

@@ -16,12 +16,16 @@ pub(crate) struct Traffic {
     pub target_wait: f64,
     /// How long a late request steps aside.
     pub max_late_wait: f64,
+    /// Requests wait in one queue, and not each at a replica that chance chose.
+    pub has_gateway: bool,
 }
 
 /// Work is a fluid here, and replicas take one cold start to come.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ShadowFleet {
     size: f64,
+    /// Its size, had there never been a backlog.
+    pub planned: f64,
     ready: f64,
     /// What `ready` becomes next, and when.
     next_ready: f64,
@@ -37,11 +41,12 @@ impl ShadowFleet {
     }
 
     /// Follows `plan`, serves the traffic, and returns the share of it that is late.
-    pub(crate) fn serve(&mut self, plan: f64, traffic: &Traffic) -> f64 {
+    pub(crate) fn serve(&mut self, plan: f64, sustained: f64, traffic: &Traffic) -> f64 {
         let Traffic { seconds, arrived, rate, cold_start, target_wait, max_late_wait, .. } =
             *traffic;
         let over_target = self.queue > target_wait * self.ready;
-        let planned = sizing::follow(self.size, plan);
+        self.planned = sizing::follow(self.planned, plan, sustained);
+        let planned = sizing::follow(self.size, plan, sustained);
         let least = if over_target { self.size.max(self.for_backlog(traffic)) } else { 0.0 };
         self.resize(planned.max(least), traffic);
 
@@ -50,7 +55,10 @@ impl ShadowFleet {
         self.queue = (self.queue + (arrived - self.ready) * seconds).clamp(0.0, longest);
         let load = rate / self.ready;
         if !over_target {
-            return LATE_WHEN_FULL * load.min(1.0).powi(LOAD_EXPONENT as i32);
+            // With a shared queue it takes more than one unlucky replica.
+            let when_full =
+                if traffic.has_gateway { LATE_WHEN_FULL.powi(2) } else { LATE_WHEN_FULL };
+            return when_full * load.min(1.0).powi(LOAD_EXPONENT as i32);
         }
         // What the fleet has no room for is late, and so is what overdue requests push aside.
         let overdue = self.queue / (self.ready * max_late_wait.max(target_wait));

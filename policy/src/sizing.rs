@@ -1,11 +1,19 @@
 //! From demand to replicas. The real fleet and the shadow fleets share these rules.
 
-use crate::tuning::{CATCH_UP, DEAD_BAND};
+use crate::tuning::{CATCH_UP, DEAD_BAND, NOISE};
 
-/// The whole number nearest to `plan`, unless the present `size` is nearly as near.
-pub(crate) fn follow(size: f64, plan: f64) -> f64 {
-    let is_near = (plan - size).abs() <= 1.0 / 2.0 + DEAD_BAND;
-    if is_near { size } else { plan.round() }.max(1.0)
+/// How far a size may be from the plan. The noise in demand grows as its square root.
+pub(crate) fn tolerance(plan: f64) -> f64 {
+    1.0 / 2.0 + DEAD_BAND * plan.sqrt()
+}
+
+/// Growth goes to the size nearest to `plan`. A shrink stops as soon as it is near enough, and
+/// before the `sustained` demand would fill every replica.
+pub(crate) fn follow(size: f64, plan: f64, sustained: f64) -> f64 {
+    if plan > size + tolerance(plan) {
+        return plan.round();
+    }
+    size.min((plan + tolerance(plan)).max(sustained * (1.0 + NOISE) + 1.0).floor()).max(1.0)
 }
 
 /// The replicas that serve arrivals at `rate` and work off `work_left`, in replica-seconds.

@@ -11,6 +11,8 @@ pub(crate) const SETTLING_SECONDS: f64 = 3.0;
 pub(crate) const LONGEST_GAP_SECONDS: f64 = 10.0;
 /// A value that is so many times what was expected is not taken as it is.
 pub(crate) const OUTLIER_FACTOR: f64 = 4.0;
+/// A difference of this share is noise: in the fit's errors, and between shadow fleets' records.
+pub(crate) const NOISE: f64 = 0.01;
 /// A mean of fewer samples than this is a guess.
 pub(crate) const FEWEST_SAMPLES: f64 = 20.0;
 
@@ -26,8 +28,6 @@ pub(crate) const IMBALANCE: f64 = 0.04;
 pub(crate) const ENGINE_MEMORY_SECONDS: f64 = 7200.0;
 /// The fit's pull towards its first guess. It decides only what the data cannot.
 pub(crate) const RIDGE: f64 = 1e-4;
-/// However well the fit has done, an error of this share is no outlier.
-pub(crate) const LEAST_FIT_ERROR: f64 = 0.01;
 /// The tokens of a step, for engines that do not say. Their defaults run from 2,048 to 16,384.
 pub(crate) const USUAL_BATCH_TOKENS: f64 = 4096.0;
 /// Where requests wait longer than this, there is no room, whatever the gauges say.
@@ -49,7 +49,7 @@ pub(crate) const LONGEST_COLD_START_SECONDS: f64 = 900.0;
 // The plan.
 
 /// Each shadow fleet's margin makes it this share larger than the one before.
-pub(crate) const MARGIN_STEP: f64 = 0.07;
+pub(crate) const MARGIN_STEP: f64 = 0.06;
 /// The long hold, over the short one. It carries a fleet from one burst to the next.
 pub(crate) const LONG_HOLD_FACTOR: f64 = 8.0;
 /// A record reaches back far enough for the allowed misses to be so many seconds of traffic: two
@@ -59,17 +59,18 @@ pub(crate) const RECORD_ALLOWANCE_SECONDS: f64 = 72.0;
 pub(crate) const HISTORY_SECONDS: f64 = 43_200.0;
 /// A new Model is ready for demand to double in this time.
 pub(crate) const DOUBLING_SECONDS: f64 = 750.0;
-/// A shadow fleet with no queue is still late by chance: for this share at full load, falling as
-/// this power of the load.
-pub(crate) const LATE_WHEN_FULL: f64 = 0.005;
+/// A shadow fleet with no queue is still late by chance: for this share at full load, or its
+/// square behind a gateway, falling as this power of the load.
+pub(crate) const LATE_WHEN_FULL: f64 = 0.1;
 pub(crate) const LOAD_EXPONENT: f64 = 8.0;
-/// The plan must pass the middle between two sizes by this many replicas, or noise would flap them.
-pub(crate) const DEAD_BAND: f64 = 0.2;
+/// The plan must pass the middle between two sizes by this many times its square root, or noise
+/// would flap them.
+pub(crate) const DEAD_BAND: f64 = 0.12;
 
 // Feedback.
 
 /// At first, all the misses that the objective allows are worth this share of the demand.
-pub(crate) const FIRST_PRICE: f64 = 0.15;
+pub(crate) const FIRST_PRICE: f64 = 0.12;
 /// This share of the allowed misses is kept back for a bad day.
 pub(crate) const MISS_RESERVE: f64 = 0.2;
 /// So many seconds' allowance, missed in excess, multiplies the price by e.
@@ -79,7 +80,7 @@ pub(crate) const MOST_DEBT: f64 = 4.0;
 
 // A backlog.
 
-/// The rate of arrival that it is sized by is a mean over this long.
+/// The rate of arrival, during a backlog and after it, is a mean over this long.
 pub(crate) const RATE_SECONDS: f64 = 20.0;
 /// The weight of the requests that it delays, against the cold starts of more replicas.
-pub(crate) const CATCH_UP: f64 = 0.25;
+pub(crate) const CATCH_UP: f64 = 0.4;

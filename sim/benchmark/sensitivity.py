@@ -30,6 +30,8 @@ def constants() -> list[str]:
 
 
 def adjustable(name: str, source: str) -> str:
+    if name == "policy/src/lib.rs":
+        return "#![allow(unused_parens)]\n" + source
     if name == TUNING:
         return CONSTANT.sub(ADJUSTABLE, source)
     # Imports match first, and are left as they are.

@@ -7,9 +7,7 @@
 
 use super::interval::Interval;
 use crate::Learned;
-use crate::tuning::{
-    ENGINE_MEMORY_SECONDS, FEWEST_SAMPLES, LEAST_FIT_ERROR, OUTLIER_FACTOR, RIDGE,
-};
+use crate::tuning::{ENGINE_MEMORY_SECONDS, FEWEST_SAMPLES, NOISE, OUTLIER_FACTOR, RIDGE};
 
 const TERMS: usize = 4;
 type Vector = [f64; TERMS];
@@ -73,7 +71,7 @@ impl StepModel {
         let fitted: f64 = costs.iter().zip(terms).map(|(cost, term)| cost * term).sum();
         let error = (fitted / busy_seconds - 1.0).abs();
         let usual = self.usual_error.get_or_insert(1.0);
-        let bound = OUTLIER_FACTOR * usual.max(LEAST_FIT_ERROR);
+        let bound = OUTLIER_FACTOR * usual.max(NOISE);
         *usual += (error.min(bound) - *usual) / FEWEST_SAMPLES;
         (bound / error).min(1.0).powi(4)
     }

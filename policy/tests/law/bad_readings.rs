@@ -71,17 +71,22 @@ fn suffer(script: &mut Script, fault: Fault) -> Vec<u32> {
     (0..length).map(|_| script.tick_seeing(distort).replicas).collect()
 }
 
+/// A new Model's margin still moves, so the sizes are compared with those of an undisturbed twin.
 fn assert_harmless(demand: f64, cost_counters: bool, fault: Fault) {
-    let mut script = Script::settled(demand, cost_counters);
-    // The margin still moves in a Model's first minutes, with no bad reading to blame.
-    assert!((0..6).any(|_| script.run_with_starts(300).windows(2).all(|two| two[0] == two[1])));
-    let (size, price) = (script.size(), script.scaler.learned().decode_token_seconds.unwrap());
+    let [mut script, mut twin] = [(); 2].map(|()| {
+        let mut script = Script::settled(demand, cost_counters);
+        script.run_with_starts(900);
+        script
+    });
+    let price = script.scaler.learned().decode_token_seconds.unwrap();
     let mut sizes = suffer(&mut script, fault);
     sizes.extend(script.run(20));
     let moved = script.scaler.learned().decode_token_seconds.unwrap() / price;
     sizes.extend(script.run(460));
+    let mut undisturbed = twin.run(sizes.len() as u32);
     sizes.dedup();
-    assert_eq!(sizes, [size], "{fault:?}");
+    undisturbed.dedup();
+    assert_eq!(sizes, undisturbed, "{fault:?}");
     assert!((0.9..1.1).contains(&moved), "{fault:?} moved the price by {moved}");
 }
 

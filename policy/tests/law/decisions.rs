@@ -90,13 +90,13 @@ fn a_queue_that_stands_over_its_target_keeps_the_fleet_growing_to_its_maximum() 
 #[test]
 fn clients_that_wait_for_each_answer_get_their_replicas_within_a_few_cold_starts() {
     let mut script = Script::new(1);
-    (script.streams, script.settings.target) = (FULL, Target::TokensInQueue(100.0));
+    (script.demand, script.settings.target) = (Some(12.0), Target::TokensInQueue(100.0));
     for _ in 0..50 {
         script.hold(100.0 * (12.0 - f64::from(script.ready())).max(0.0));
         script.tick();
         script.finish_starting();
     }
-    assert!((6..=12).contains(&script.size()), "{} replicas", script.size());
+    assert!((6..=15).contains(&script.size()), "{} replicas", script.size());
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_restarted_law_keeps_the_size_of_a_busy_fleet() {
 fn a_restarted_law_does_not_take_the_long_answers_that_are_running_for_arrivals() {
     let mut script = Script::new(20);
     (script.streams, script.answer_tokens) = (16.0, Some(6000.0));
-    script.settings.min_replicas = 20;
+    (script.settings.min_replicas, script.has_gateway) = (20, true);
     script.run(300);
     script.scaler = Scaler::new(script.scaler.learned());
     assert_eq!(script.run(300), [20; 300]);

@@ -4,6 +4,7 @@ mod bad_readings;
 mod bug_reports;
 mod decisions;
 mod faults;
+mod learned;
 mod measurement;
 mod objective;
 mod reasons;

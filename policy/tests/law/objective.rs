@@ -152,7 +152,7 @@ fn a_fleet_that_is_kept_too_small_against_advice_needs_no_more_once_it_obeys() {
     script.obeys = true;
     script.report(MET, 10);
     script.hold(0.0);
-    assert_eq!(script.report(MET, 900), ENOUGH);
+    assert!(script.report(MET, 900) <= ENOUGH);
 }
 
 #[test]

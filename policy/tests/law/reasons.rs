@@ -44,8 +44,13 @@ fn tick_and_check(script: &mut Script) -> Option<Kind> {
         (Kind::Limit, to == limit)
     } else if let Some(plan) = number("that makes") {
         let sum = number("peaked at").unwrap() + number("a margin of").unwrap();
-        let is_nearest = (plan.max(1.0) - to).abs() <= 0.5 + ROUNDING;
-        (Kind::Plan, (sum - plan).abs() <= 3.0 * ROUNDING && is_nearest)
+        let middle = match (number("rounded up by at most"), number("full at a demand of")) {
+            (Some(tolerance), _) => plan + tolerance - 0.5,
+            (_, Some(level)) => level * 1.01 + 0.5,
+            _ => plan.max(1.0),
+        };
+        let is_near = (middle - to).abs() <= 0.5 + 2.0 * ROUNDING;
+        (Kind::Plan, (sum - plan).abs() <= 3.0 * ROUNDING && is_near)
     } else if let Some(exact) = number("Serving both takes") {
         let (rate, work) = (number("Demand is").unwrap(), number("replicas, and").unwrap());
         let cold_start = number("a cold start of").unwrap();

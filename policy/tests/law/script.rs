@@ -16,6 +16,8 @@ pub(crate) struct Script {
     pub replicas: Vec<Replica>,
     pub held: HeldLoad,
     pub gateway_unknown: bool,
+    /// There is a gateway, whose counters stand still.
+    pub has_gateway: bool,
     /// On each replica that has a reading.
     pub streams: f64,
     /// If set, `streams` follows from sharing so many replicas' work among the ready ones.
@@ -48,6 +50,7 @@ impl Script {
             replicas: Vec::new(),
             held: HeldLoad::default(),
             gateway_unknown: false,
+            has_gateway: false,
             streams: 0.0,
             demand: None,
             slowdown: 1.0,
@@ -65,7 +68,7 @@ impl Script {
     pub(crate) fn settled(demand: f64, cost_counters: bool) -> Self {
         let mut script = Self::new(demand.ceil() as u32);
         (script.settings, script.cost_counters) = (Settings::new(40), cost_counters);
-        script.answer_tokens = Some(100.0);
+        (script.answer_tokens, script.has_gateway) = (Some(100.0), true);
         for second in 0..300 {
             // The costs of a step show only when its batch varies.
             script.demand = Some(demand * (1.0 + 0.05 * (f64::from(second) / 3.0).sin()));
@@ -133,7 +136,10 @@ impl Script {
             now: seconds(self.second),
             desired: self.size(),
             replicas: &replicas,
-            held: self.held,
+            held: HeldLoad {
+                counters: self.held.counters.or(self.has_gateway.then(Default::default)),
+                ..self.held
+            },
             gateway_unknown: self.gateway_unknown,
         };
         let decision = self.scaler.decide(&self.settings, &seen);

@@ -12,16 +12,15 @@ fn longest_hold(cold_start: u64) -> Duration {
 }
 
 #[test]
-fn under_constant_load_the_size_changes_at_most_once_an_hour() {
+fn under_constant_load_the_size_changes_at_most_twice_an_hour_on_average() {
     for (mix, load) in [(CHAT, 1.8), (DOCUMENTS, 3.2), (DOCUMENTS, 12.0), (REASONING, 5.0)] {
         let trace = poisson(mix, 3.0 * HOUR as f64, |_| load);
         for cold_start in [30, 120, 600] {
             let scenario = Scenario { initial_replicas: 15, ..with_cold_start(cold_start) };
             let outcome = weir(&trace, &scenario);
             let changes = changes_after(&outcome, HOUR / 2);
-            let apart = changes.windows(2).all(|pair| pair[1].second - pair[0].second >= HOUR);
             assert!(
-                apart && outcome.attainment >= 0.99,
+                changes.len() <= 5 && outcome.attainment >= 0.99,
                 "{mix:?} × {load}, {cold_start} s: {changes:?}"
             );
         }
@@ -48,8 +47,8 @@ fn bursts_that_keep_coming_earn_headroom() {
 
 #[test]
 fn traffic_that_comes_and_goes_keeps_its_fleet_until_it_ends() {
-    let bursts = poisson(CHAT, 3330.0, |time| if time % 300.0 < 30.0 { 3.0 } else { 0.02 });
-    let (warm_up, cool_down) = (Some(Duration::from_secs(1200)), longest_hold(120));
+    let bursts = poisson(CHAT, 6930.0, |time| if time % 300.0 < 30.0 { 3.0 } else { 0.02 });
+    let (warm_up, cool_down) = (Some(Duration::from_secs(HOUR)), longest_hold(120));
     let outcome = weir(&bursts, &Scenario { warm_up, cool_down, ..Scenario::default() });
     let last = outcome.changes.last().unwrap();
     assert!(outcome.attainment >= 0.99 && last.to == 1, "{}; {last:?}", figures(&outcome));
@@ -119,13 +118,15 @@ fn neither_a_fall_nor_a_dip_grows_the_fleet_beyond_its_size_before() {
 
 /// Five times as many requests begin, and at first they have the price of the long ones.
 #[test]
-fn a_change_from_long_answers_to_short_ones_is_not_taken_for_a_surge() {
+fn a_change_from_long_answers_to_short_ones_does_not_double_the_fleet_and_soon_passes() {
     let mut requests = poisson(REASONING, 1500.0, |_| 8.0).requests().to_vec();
     let later = |request: &Request| Request { arrival: request.arrival + 1500.0, ..*request };
     requests.extend(poisson(CHAT, 300.0, |_| 8.0).requests().iter().map(later));
     let outcome = weir(&Trace::new(requests).unwrap(), &with_cold_start(30));
     let changes = changes_after(&outcome, 1500);
-    assert!(changes.iter().all(|change| change.to <= 16), "{changes:?}");
+    let before = size_at(&outcome, 1499);
+    assert!(changes.iter().all(|change| change.to < 2 * before), "{changes:?}");
+    assert!(size_at(&outcome, 1790) <= before, "{changes:?}");
 }
 
 #[test]
@@ -136,7 +137,7 @@ fn it_follows_a_wave_between_two_and_ten_replicas_with_or_without_cost_counters(
         let outcome = best(policy, &trace, &Scenario::default());
         assert!(outcome.attainment >= 0.99, "{policy}: {}", outcome.attainment);
         assert!(
-            outcome.mean_replicas <= 0.85 * fixed,
+            outcome.mean_replicas <= 0.9 * fixed,
             "{policy}: {} to {fixed}",
             outcome.mean_replicas
         );

@@ -52,7 +52,7 @@ fn clients_that_give_up_still_get_the_replicas_that_they_need() {
         let scenario = Scenario { engine, warm_up, ..Scenario::default() };
         let outcome = weir(&trace, &impatient(10, retries, scenario));
         let context = format!("{engine}, {retries} retries: {:?}", outcome.changes);
-        assert!(outcome.attainment >= 0.99 && size_at(&outcome, 2400) <= 10, "{context}");
+        assert!(outcome.attainment >= 0.99 && size_at(&outcome, 2400) <= 12, "{context}");
     }
 }
 

@@ -20,7 +20,8 @@ fn promising(scenario: Scenario) -> Scenario {
 
 #[test]
 fn each_objective_is_met_on_rising_and_falling_traffic_and_a_looser_one_costs_less() {
-    let trace = tides(6.0);
+    // A new Model's margin is the same for every objective, so the trace must outlast it.
+    let trace = tides(24.0);
     let costs = [0.95, 0.99, 0.999].map(|goal| {
         let outcome = weir(&trace, &promising(Scenario { goal, ..Scenario::default() }));
         println!("{goal}: {}", figures(&outcome));
@@ -57,8 +58,8 @@ fn a_time_per_output_token_is_met_with_replicas_that_first_tokens_alone_would_no
     let paced = with_objective(Scenario::default(), |it| it.time_per_output_token = pace);
     let (with, without) = (weir(&trace, &paced), weir(&trace, &promising(Scenario::default())));
 
-    // Only an objective makes the pace count, so the other fleet's largest size is imposed on it.
-    let max_replicas = changes_after(&without, 0).iter().map(|change| change.to).max().unwrap();
+    // Only an objective makes the pace count, so the other fleet's size is imposed on it.
+    let max_replicas = without.mean_replicas.ceil() as u32;
     let capped = Scenario { settings: Settings { max_replicas, ..paced.settings }, ..paced };
     let capped = weir(&trace, &capped);
     let context = [&with, &without, &capped].map(figures).join("; ");

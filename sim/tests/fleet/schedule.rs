@@ -28,7 +28,7 @@ fn a_doubling_at_nine_is_on_time_under_a_schedule_and_late_without_one() {
     let [with, without] = [Some("Mon"), None].map(morning);
     let figures = [&with, &without].map(figures);
     println!("{figures:?}");
-    assert!(with.attainment >= 0.999 && without.attainment < 0.99, "{figures:?}");
+    assert!(with.attainment == 1.0 && without.longest_wait_seconds > 60.0, "{figures:?}");
 }
 
 #[test]
