@@ -19,7 +19,7 @@ pub struct Settings {
     /// How long demand must stay low before the fleet shrinks. `None` lets it follow from the
     /// cold start, which is what a mistaken shrink costs.
     pub scale_down_delay: Option<Duration>,
-    /// How long a Model with `min_replicas: 0` keeps its last replica without a request.
+    /// After so long without a request, the fleet goes to `min_replicas`, even 0.
     pub idle_timeout: Duration,
     /// How long a pod may be unschedulable before the Model says that it is limited.
     pub provision_timeout: Duration,

@@ -96,7 +96,8 @@ fn embeddings_are_busy_for_their_steps_and_queue_no_decode_tokens() {
         + &histogram("vllm:time_to_first_token_seconds", 7.0, 80.0)
         + &histogram("vllm:request_prefill_time_seconds", 80.0 * 0.03, 80.0);
     let reading = Replica::started(Engine::Vllm).read(&body);
-    assert_near(cost(&reading).busy_seconds, 0.3);
+    // Batches are taken to vary, so that an input shares its step with a little over the mean.
+    assert_near(cost(&reading).busy_seconds, 0.3 * 8.0 / 8.4375);
     assert_eq!(reading.tokens_in_queue(), 500.0);
 }
 

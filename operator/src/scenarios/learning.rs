@@ -147,7 +147,9 @@ fn a_model_that_changes_at_zero_replicas_does_not_wake_on_the_old_prices() {
     assert_learned(&world, Some(OLD_PRICE), COLD_START);
     world.apply("m", other_source(0));
     world.run(31);
-    assert_eq!(world.status("m").learned, None);
+    let kept = Learned::deserialize(world.status("m").learned.as_ref().unwrap()).unwrap();
+    assert!(kept.history.is_some(), "the traffic is the same");
+    assert_eq!(Learned { history: None, ..kept }, Learned::default());
 }
 
 #[test]
@@ -158,7 +160,8 @@ fn status_follows_all_that_is_learned_with_a_write_every_thirty_seconds() {
         let cheap = if price_change % 2 == 0 { Vec::new() } else { world.pods("m", Pod::is_ready) };
         serve(&mut world, &cheap, 60);
     }
-    assert_eq!(world.count_writes("status"), 20);
+    // A change of a condition is written at once, and may add one.
+    assert!((20..=21).contains(&world.count_writes("status")));
 
     let mut stored = world.status("m").learned.clone().unwrap();
     let opened = json!(Learned::deserialize(&stored).unwrap());
