@@ -42,6 +42,7 @@ impl Backlog {
         queue: &Queue,
         rate: f64,
         cold_start: f64,
+        catch_up: f64,
     ) -> Need {
         let for_work = queue.work.map(|work| {
             // Pods that cannot start make the backlog grow, and more of them would not shrink it.
@@ -49,7 +50,7 @@ impl Backlog {
                 true => 0.0,
                 false => (work + rate * cold_start - supply(seen, cold_start)).max(0.0),
             };
-            let exact = sizing::for_backlog(rate, work_left, cold_start);
+            let exact = sizing::for_backlog(rate, work_left, cold_start, catch_up);
             // A short backlog may be chance. One that stands is not, though clients that wait for
             // each answer show little more demand than the fleet serves.
             let stands = seen.now.as_secs_f64() - self.since > RECENT_SECONDS.min(cold_start);

@@ -8,7 +8,6 @@ use crate::shadow::{ShadowFleet, Traffic};
 use crate::sizing;
 use crate::tuning::{
     DOUBLING_SECONDS, HISTORY_SECONDS, LONG_HOLD_FACTOR, MARGIN_STEP, NOISE, RECENT_SECONDS,
-    RECORD_ALLOWANCE_SECONDS,
 };
 
 /// There is a shadow fleet for each margin with the short hold, and another with the long one.
@@ -18,12 +17,16 @@ const HOLDS: usize = 2;
 /// What the plan must achieve.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Goal {
-    /// The share of requests that may miss.
-    pub allowed_misses: f64,
+    /// How far a record reaches back. The rarer the misses that matter, the further.
+    pub record_seconds: f64,
     /// The replicas that it is worth to serve one replica's demand on time.
     pub price: f64,
     /// The share by which the plan may pass the highest demand that is remembered.
     pub headroom: f64,
+    /// The weight of the requests that a backlog delays, against the cold starts of more replicas.
+    pub catch_up: f64,
+    /// Scales the margin for unseen jumps in demand. It is 1 at 99%, and 1.5 at 99.9%.
+    pub caution: f64,
     pub scale_down_delay: Option<f64>,
 }
 
@@ -34,7 +37,7 @@ pub(crate) struct Plan {
     /// The highest level of demand within the hold.
     pub peak: f64,
     pub margin: f64,
-    /// The margin is a new Model's, and wider than the record calls for.
+    /// The margin is for unseen jumps, and wider than the record calls for.
     pub is_cautious: bool,
     /// The demand that a smaller fleet must have room for.
     pub sustained: f64,
@@ -108,9 +111,9 @@ impl Planner {
         self.followed = self.best(goal.price);
         let plan = plans[self.followed.0][self.followed.1];
 
-        // A short record has seen few of the jumps that traffic makes. Until it is long, there is
-        // room for what demand could gain in one cold start. An idle Model keeps none.
-        let weight = 1.0 - (self.record.seconds / HISTORY_SECONDS).powi(2);
+        // A short record has seen few of the jumps that traffic makes, and none has seen those that
+        // matter above 99%. So there is room for what demand could gain in one cold start.
+        let weight = goal.caution - (self.record.seconds / HISTORY_SECONDS).min(1.0).powi(2);
         if weight <= 0.0 {
             return plan;
         }
@@ -124,7 +127,7 @@ impl Planner {
         let Traffic { now, seconds, arrived, cold_start, .. } = *traffic;
         let (Demand { level, rate, .. }, record) = (self.demand, &mut self.record);
         record.seconds += seconds;
-        let memory = (RECORD_ALLOWANCE_SECONDS / goal.allowed_misses).min(record.seconds);
+        let memory = goal.record_seconds.min(record.seconds);
         let candidate = rate.max(std::mem::take(&mut self.remembered_highest));
         record.highest_demand = self.highest.update(now, candidate, HISTORY_SECONDS);
         // Demand returns to heights that it has reached far more readily than it breaks records.

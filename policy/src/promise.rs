@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::attainment::{AttainmentRecord, Verdict};
 use crate::feedback::{Feedback, Misses};
 use crate::planner::Goal;
+use crate::tuning::{CATCH_UP, FIRST_PRICE, RECORD_SECONDS};
 use crate::{Objective, Outcomes, Settings};
 
 /// The state of the fleet over the last `seconds`.
@@ -49,13 +50,16 @@ impl Promise {
     }
 
     pub(crate) fn goal(&self, settings: &Settings) -> Goal {
-        let allowed_misses = allowed_misses(settings.objective.as_ref());
-        let price = self.feedback.price(allowed_misses);
+        let (allowed, usual) = (allowed_misses(settings.objective.as_ref()), allowed_misses(None));
+        let price = self.feedback.price(allowed);
         Goal {
-            allowed_misses,
+            record_seconds: RECORD_SECONDS * usual / allowed,
             price,
             // What the misses of the default objective are worth, at this price.
-            headroom: price * self::allowed_misses(None),
+            headroom: price * usual,
+            catch_up: CATCH_UP * (price * usual / FIRST_PRICE).min(1.0),
+            // Jumps in demand get rarer exponentially with their size.
+            caution: allowed.log(usual),
             scale_down_delay: settings.scale_down_delay.map(|delay| delay.as_secs_f64()),
         }
     }

@@ -55,7 +55,7 @@ impl Cause {
                     _ => format!(", but fewer would be full at a demand of {sustained:.2}"),
                 };
                 let why = match is_cautious {
-                    true => "while little traffic has been seen",
+                    true => "kept for a jump in demand",
                     false => "which has done best on recent traffic",
                 };
                 format!(

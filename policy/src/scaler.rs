@@ -15,7 +15,7 @@ use crate::shadow::Traffic;
 use crate::tuning::SAME_MOMENT_SECONDS;
 use crate::{
     Attainment, Decision, History, Learned, Objective, Observation, Outcomes, ReplicaState,
-    Settings,
+    Settings, sizing,
 };
 
 /// The autoscaler's memory of one Model: a few kilobytes, and one reading for each replica.
@@ -40,6 +40,7 @@ pub struct Scaler {
 struct Last {
     measured: f64,
     queue_empty: f64,
+    over_target: f64,
     active: f64,
     /// The fleet may have needed all of its replicas.
     needed: f64,
@@ -109,6 +110,7 @@ impl Scaler {
         let mut last = self.last.unwrap_or(Last {
             measured: now - 1.0,
             queue_empty: now,
+            over_target: f64::NEG_INFINITY,
             active: now,
             needed: now,
             wanted: desired,
@@ -126,8 +128,10 @@ impl Scaler {
         let (wanted, size, cause) = if timed_out || desired == 0 && !seen.has_waiting() {
             (0, 0, Cause::Idle { seconds: idle_seconds })
         } else {
-            let (wanted, cause) = self.wanted(seen, &queue);
-            let may_shrink = !queue.is_substantial() && now - last.needed > self.hold(settings);
+            let (wanted, cause) = self.wanted(settings, seen, &queue);
+            let may_shrink = !queue.is_substantial()
+                && now - last.needed > self.hold(settings)
+                && now - last.over_target > self.hold_after_backlog(settings);
             (wanted, if may_shrink { wanted } else { wanted.max(desired) }, cause)
         };
         let replicas = size.max(settings.fewest_replicas()).min(settings.max_replicas);
@@ -160,7 +164,10 @@ impl Scaler {
         let queue = Queue::new(seen, settings.queue_target(), &self.meter, now - last.queue_empty);
         let over_target = queue.pressure > 1.0;
         self.backlog = over_target.then(|| self.backlog.unwrap_or_else(|| Backlog::begin(seen)));
-        if seen.is_incomplete() || over_target && settings.scale_down_delay.is_some() {
+        if over_target {
+            last.over_target = now;
+        }
+        if seen.is_incomplete() {
             last.needed = now;
         }
         let served = measure.is_some_and(|measure| measure.served);
@@ -180,17 +187,19 @@ impl Scaler {
             self.planner.demand.observe(arrived, seconds, queue.ready, cold_start);
             let has_gateway = seen.held.counters.is_some();
             let objective = settings.objective.filter(|_| has_gateway);
+            let goal = self.promise.goal(settings);
             let traffic = Traffic {
                 now,
                 seconds,
                 arrived,
                 rate: self.planner.demand.rate,
                 cold_start,
+                catch_up: goal.catch_up,
                 target_wait: queue.target_seconds.unwrap_or(seconds),
                 max_late_wait: objective.map_or(0.0, |it| it.max_late_wait.as_secs_f64()),
                 has_gateway,
             };
-            self.plan = self.planner.plan(&traffic, &self.promise.goal(settings));
+            self.plan = self.planner.plan(&traffic, &goal);
         }
         let at_maximum = seen.desired >= settings.max_replicas;
         let evidence = Evidence {
@@ -215,10 +224,11 @@ impl Scaler {
     }
 
     /// For a Model that is awake: the larger of the plan and what a backlog needs.
-    fn wanted(&self, seen: &Observation, queue: &Queue) -> (u32, Cause) {
+    fn wanted(&self, settings: &Settings, seen: &Observation, queue: &Queue) -> (u32, Cause) {
         let (rate, cold_start) = (self.planner.demand.rate, self.cold_starts.seconds());
         let planned = self.plan.size(seen.desired);
-        match self.backlog.map(|backlog| backlog.need(seen, queue, rate, cold_start)) {
+        let catch_up = self.promise.goal(settings).catch_up;
+        match self.backlog.map(|backlog| backlog.need(seen, queue, rate, cold_start, catch_up)) {
             Some(need) if need.replicas > planned => {
                 (need.replicas, Cause::Backlog { need, cold_start })
             }
@@ -230,6 +240,11 @@ impl Scaler {
     /// In seconds.
     fn hold(&self, settings: &Settings) -> f64 {
         let own = short_hold_seconds(self.cold_starts.seconds());
+        settings.scale_down_delay.map_or(own, |delay| delay.as_secs_f64())
+    }
+
+    fn hold_after_backlog(&self, settings: &Settings) -> f64 {
+        let own = sizing::hold_after_backlog(self.cold_starts.seconds());
         settings.scale_down_delay.map_or(own, |delay| delay.as_secs_f64())
     }
 }

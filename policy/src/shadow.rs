@@ -13,6 +13,7 @@ pub(crate) struct Traffic {
     pub arrived: f64,
     pub rate: f64,
     pub cold_start: f64,
+    pub catch_up: f64,
     pub target_wait: f64,
     /// How long a late request steps aside.
     pub max_late_wait: f64,
@@ -31,6 +32,7 @@ pub(crate) struct ShadowFleet {
     next_ready: f64,
     next_ready_at: f64,
     grew_at: f64,
+    held_until: f64,
     /// In replica-seconds.
     queue: f64,
 }
@@ -47,8 +49,12 @@ impl ShadowFleet {
         let over_target = self.queue > target_wait * self.ready;
         self.planned = sizing::follow(self.planned, plan, sustained);
         let planned = sizing::follow(self.size, plan, sustained);
-        let least = if over_target { self.size.max(self.for_backlog(traffic)) } else { 0.0 };
-        self.resize(planned.max(least), traffic);
+        let mut size = if traffic.now < self.held_until { planned.max(self.size) } else { planned };
+        if over_target {
+            self.held_until = traffic.now + sizing::hold_after_backlog(cold_start);
+            size = size.max(self.size).max(self.for_backlog(traffic));
+        }
+        self.resize(size, traffic);
 
         // Clients do not wait for ever, and a fleet that was too small must be able to recover.
         let longest = self.ready * (cold_start + max_late_wait);
@@ -65,10 +71,10 @@ impl ShadowFleet {
         (1.0 - 1.0 / load.max(1.0) + overdue).min(1.0)
     }
 
-    fn for_backlog(&self, &Traffic { now, rate, cold_start, .. }: &Traffic) -> f64 {
+    fn for_backlog(&self, &Traffic { now, rate, cold_start, catch_up, .. }: &Traffic) -> f64 {
         let starting = (self.size - self.ready) * (now - self.grew_at).min(cold_start);
         let work_left = self.queue + (rate - self.ready) * cold_start - starting;
-        sizing::for_backlog(rate, work_left.max(0.0), cold_start).round()
+        sizing::for_backlog(rate, work_left.max(0.0), cold_start, catch_up).round()
     }
 
     fn resize(&mut self, size: f64, &Traffic { now, cold_start, .. }: &Traffic) {

@@ -52,10 +52,9 @@ pub(crate) const LONGEST_COLD_START_SECONDS: f64 = 900.0;
 pub(crate) const MARGIN_STEP: f64 = 0.06;
 /// The long hold, over the short one. It carries a fleet from one burst to the next.
 pub(crate) const LONG_HOLD_FACTOR: f64 = 8.0;
-/// A record reaches back far enough for the allowed misses to be so many seconds of traffic: two
-/// hours at 99%.
-pub(crate) const RECORD_ALLOWANCE_SECONDS: f64 = 72.0;
-/// The highest demand is remembered for this long, and a new Model is treated generously.
+/// How far a record reaches back at 99%. It is ten times as far at 99.9%.
+pub(crate) const RECORD_SECONDS: f64 = 7200.0;
+/// The highest demand is remembered for this long. A new Model is treated generously for as long.
 pub(crate) const HISTORY_SECONDS: f64 = 43_200.0;
 /// A new Model is ready for demand to double in this time.
 pub(crate) const DOUBLING_SECONDS: f64 = 750.0;
@@ -82,5 +81,6 @@ pub(crate) const MOST_DEBT: f64 = 4.0;
 
 /// The rate of arrival, during a backlog and after it, is a mean over this long.
 pub(crate) const RATE_SECONDS: f64 = 20.0;
-/// The weight of the requests that it delays, against the cold starts of more replicas.
+/// The weight of the requests that it delays, against the cold starts of more replicas. It falls
+/// with the price of a miss.
 pub(crate) const CATCH_UP: f64 = 0.4;
