@@ -93,9 +93,10 @@ def test_the_fleet_grows_to_meet_a_time_per_output_token(namespace, record_prope
     bench += ["--rate=4.5", "--prompt-tokens=16", "--output-tokens=24"]
 
     kube.run(*bench, "--duration=30s")
+    wait_for("more replicas", lambda: len(model.ready_pods()) == model.size() > 1)
     report = json.loads(kube.run(*bench, "--duration=30s", "--seed=1"))
 
     p95 = report["timePerOutputToken"]["p95"]
     record_property("p95 seconds per output token, and replicas", f"{p95:.3f}, {model.size()}")
-    assert p95 <= 0.1
+    assert p95 <= 0.1, model.status().get("learned")
     assert report["attainment"] >= 0.95

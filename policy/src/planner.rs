@@ -27,6 +27,8 @@ pub(crate) struct Goal {
     pub catch_up: f64,
     /// Scales the margin for unseen jumps in demand. It is 1 at 99%, and 1.5 at 99.9%.
     pub caution: f64,
+    /// There is a time per output token. Overload then slows the streams, and no queue shows it.
+    pub is_paced: bool,
     pub scale_down_delay: Option<f64>,
 }
 
@@ -140,10 +142,12 @@ impl Planner {
 
         [0, 1].map(|hold| {
             let (hold_seconds, peak) = (holds[hold], peaks[hold]);
+            let least = if goal.is_paced { sizing::tolerance(peak + 1.0) } else { f64::MIN };
             // The first two margins are below zero, since a peak of noise need not be covered.
             let mut scale = (1.0 + MARGIN_STEP).powi(-2);
             std::array::from_fn(|index| {
                 let margin = ((scale - 1.0) * peak.min(record.mean_peak)).min(ceiling - peak);
+                let margin = margin.max(least);
                 scale *= 1.0 + MARGIN_STEP;
                 let shadow = &mut self.shadows[hold][index];
                 let late_share = shadow.serve(peak + margin, level, traffic);

@@ -60,6 +60,7 @@ impl Promise {
             catch_up: CATCH_UP * (price * usual / FIRST_PRICE).min(1.0),
             // Jumps in demand get rarer exponentially with their size.
             caution: allowed.log(usual),
+            is_paced: settings.time_per_output_token().is_some(),
             scale_down_delay: settings.scale_down_delay.map(|delay| delay.as_secs_f64()),
         }
     }

@@ -69,6 +69,15 @@ fn a_time_per_output_token_is_met_with_replicas_that_first_tokens_alone_would_no
 }
 
 #[test]
+fn one_replica_that_is_too_slow_for_the_time_per_output_token_gets_a_second_with_no_queue() {
+    let pace = Some(Duration::from_millis(12));
+    let small = Scenario { initial_replicas: 1, ..with_cold_start(10) };
+    let paced = with_objective(small, |it| it.time_per_output_token = pace);
+    let outcome = weir(&poisson(REASONING, HOUR, |_| 0.6), &paced);
+    assert!(outcome.attainment >= 0.99 && outcome.mean_replicas < 2.5, "{}", figures(&outcome));
+}
+
+#[test]
 fn long_answers_that_are_not_streamed_buy_no_extra_replica() {
     let trace = poisson(REASONING, 3.0 * HOUR, |_| 2.5);
     let [streamed, whole] = [false, true]
