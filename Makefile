@@ -6,13 +6,13 @@ WEIR_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 DATA ?= $(WEIR_TEST_DATA)/traces
-WEEKS := $(TARGET)/weeks
+WEEKS := $(TARGET)/weeks$(if $(BACKWARDS),-backwards)
 
 export CARGO WEIR_CACHE
 export PATH := $(WEIR_CACHE)/bin:$(WEIR_CACHE)/python/bin:$(PATH)
 
 .PHONY: help demo demo-local test lint test-rust test-alerts test-cluster test-install build images bench-hpa \
-	bench-capacity bench-weeks bench-sensitivity weeks
+	bench-capacity bench-weeks bench-sensitivity
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -67,13 +67,13 @@ bench-hpa: build ## Replay one burst against Weir and against the real HPA
 bench-capacity: build ## Compare the capacity that is learned with a real engine's throughput
 	e2e/run.sh python -m benchmarks.capacity
 
-bench-weeks: weeks ## Simulate three weeks under Weir and its peers; ROWS="keda weir" runs only those
+bench-weeks: ## Simulate three weeks under Weir and its peers; ROWS="keda weir" runs only those
+	scripts/install.sh python
+	sim/benchmark/week_workloads.py "$(DATA)" "$(WEEKS)" $(if $(BACKWARDS),--backwards)
 	$(CARGO) build --release --locked --package weir
 	sim/benchmark/weeks.py "$(WEEKS)" --weir "$(TARGET)/release/weir" $(if $(ROWS),--rows $(ROWS))
 
-bench-sensitivity: weeks ## Halve and double each of the autoscaler's constants, on those weeks
-	sim/benchmark/sensitivity.py "$(WEEKS)"
-
-weeks:
+bench-sensitivity: ## Halve and double each of the autoscaler's constants, on half of each week
 	scripts/install.sh python
-	sim/benchmark/week_workloads.py "$(DATA)" "$(WEEKS)"
+	sim/benchmark/week_workloads.py "$(DATA)" "$(TARGET)/half-weeks" --days 3.5
+	sim/benchmark/sensitivity.py "$(TARGET)/half-weeks"

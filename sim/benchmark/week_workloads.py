@@ -23,21 +23,23 @@ def arrivals(rates: np.ndarray, dispersion: float, rng: np.random.Generator) -> 
     return np.interp(marks[marks < due[-1]], due, edges)
 
 
-def write_week(data: Path, out: Path, mean_rate: float, seed: int) -> None:
-    customers, rng = json.loads(data.read_text()), np.random.default_rng(seed)
+def write_week(data: Path, out: Path, mean_rate: float, backwards: bool, days: float) -> None:
+    customers, rng = json.loads(data.read_text()), np.random.default_rng(2 if backwards else 1)
     kept = mean_rate / sum(np.mean(customer["rate"]) for customer in customers)
     parts = []
     for customer in customers:
         # Keeping a share of a customer's requests takes as much of its burstiness away.
         dispersion = 1 + kept * (customer["cv"] ** 2 - 1)
-        times = arrivals(kept * np.array(customer["rate"]), dispersion, rng)
+        rates = kept * np.array(customer["rate"])
+        times = arrivals(rates[::-1] if backwards else rates, dispersion, rng)
         sizes = [rng.choice(customer[kind], len(times)) for kind in ("prompt", "output")]
         parts.append((times, *sizes))
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    order = np.argsort(columns[0], kind="stable")[: np.count_nonzero(columns[0] < days * 86_400)]
     unfinished = out.with_suffix(".part")
     with open(unfinished, "w") as file:
         file.write("seconds,prompt_tokens,output_tokens\n")
-        for chunk in np.array_split(np.argsort(columns[0], kind="stable"), 100):
+        for chunk in np.array_split(order, 100):
             rows = zip(*(column[chunk].tolist() for column in columns), strict=True)
             file.writelines(f"{t:.3f},{p},{o}\n" for t, p, o in rows)
     unfinished.rename(out)
@@ -47,7 +49,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path, help="the folder of public traces")
     parser.add_argument("out", metavar="OUT", type=Path, help="files that it has are kept")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--backwards", action="store_true", help="reverse the rates in time")
+    parser.add_argument("--days", type=float, default=7, help="stop after so many")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     for model, rate in REQUESTS_PER_SECOND.items():
@@ -56,7 +59,7 @@ def main() -> None:
             continue
         if not data.exists():
             parser.error(f"{data} is missing; docs/benchmark.md says where it comes from")
-        write_week(data, out, rate, args.seed)
+        write_week(data, out, rate, args.backwards, args.days)
 
 
 if __name__ == "__main__":
