@@ -64,7 +64,7 @@ pub struct Autoscaling {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scale_down_delay: Option<DurationText>,
 
-    /// How long a Ready fleet sits idle before it goes to `minReplicas`, even 0.
+    /// With `minReplicas: 0`, how long a Ready fleet sits idle before it goes to zero.
     #[serde(default = "minutes::<15>")]
     pub idle_timeout: DurationText,
 

@@ -109,16 +109,17 @@ impl ModelStatus {
 
     /// The cold start that the autoscaler plans on, and that its reasons quote.
     pub fn planned_cold_start_seconds(&self) -> Option<f64> {
-        self.learned_seconds("coldStartSeconds")
+        self.learned_number("coldStartSeconds")
     }
 
     /// What the autoscaler has learned that one prompt token takes.
     pub fn prefill_token_seconds(&self) -> Option<f64> {
-        self.learned_seconds("prefillTokenSeconds")
+        let cached = self.learned_number("cachedShare").unwrap_or(0.0).min(1.0);
+        Some(self.learned_number("prefillTokenSeconds")? * (1.0 - cached))
     }
 
-    fn learned_seconds(&self, key: &str) -> Option<f64> {
-        self.learned.as_ref()?.get(key)?.as_f64().filter(|seconds| *seconds > 0.0)
+    fn learned_number(&self, key: &str) -> Option<f64> {
+        self.learned.as_ref()?.get(key)?.as_f64().filter(|number| *number > 0.0)
     }
 }
 

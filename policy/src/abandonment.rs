@@ -6,11 +6,11 @@ use crate::planner::Planner;
 use crate::tuning::{RATE_SECONDS, SETTLING_SECONDS};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Abandonment(Option<Box<Backlog>>);
+pub(crate) struct Abandonment(Option<Box<OpenBacklog>>);
 
-/// Work is in replica-seconds.
+/// A backlog whose end is not yet known. Work is in replica-seconds.
 #[derive(Clone, Debug, Default)]
-struct Backlog {
+struct OpenBacklog {
     /// As it was before.
     planner: Planner,
     arrived: f64,
@@ -29,7 +29,7 @@ impl Abandonment {
         over_target: bool,
         now: f64,
     ) -> Option<Planner> {
-        let begin = || Box::new(Backlog { planner: planner.clone(), ..Backlog::default() });
+        let begin = || Box::new(OpenBacklog { planner: planner.clone(), ..OpenBacklog::default() });
         let backlog =
             if over_target { self.0.get_or_insert_with(begin) } else { self.0.as_mut()? };
         let arrived = measure.arrived.unwrap_or(measure.started);
@@ -41,7 +41,7 @@ impl Abandonment {
         }
         backlog.started += measure.started;
 
-        let Backlog { mut planner, arrived, started, last_seen, arrived_since } =
+        let OpenBacklog { mut planner, arrived, started, last_seen, arrived_since } =
             *self.0.take_if(|backlog| now - backlog.last_seen > SETTLING_SECONDS + RATE_SECONDS)?;
         // Clients that gave up may be back, now that there is room.
         planner.demand.set(arrived_since / (now - last_seen - SETTLING_SECONDS));

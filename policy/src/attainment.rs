@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use weir_metrics::{Objective, Outcomes};
 
-/// Seconds of traffic after which a request has lost most of its weight.
+use crate::tuning::MISS_RESERVE;
+
+/// Seconds after which a request has lost most of its weight.
 const MEMORY_SECONDS: f64 = 21_600.0;
 /// With fewer misses allowed than this, one or two would decide the verdict.
 const FEWEST_ALLOWED_MISSES: f64 = 10.0;
@@ -63,11 +65,20 @@ impl AttainmentRecord {
         [self.requests, self.missed, self.unavoidable, self.at_maximum].into_iter()
     }
 
+    /// The part of the share `allowed` that unavoidable misses leave for the others. If they take
+    /// it all, no size keeps the objective, and the others are held to the whole of it.
+    pub(crate) fn left_of(&self, allowed: f64) -> f64 {
+        let left = allowed - self.unavoidable / self.requests.max(1.0);
+        if left > 0.0 { left.max(MISS_RESERVE * allowed) } else { allowed }
+    }
+
     pub(crate) fn against(&self, objective: &Objective) -> Attainment {
         let Self { requests, missed, unavoidable, at_maximum } = *self;
         let allowed_share = 1.0 - objective.attainment;
         let (allowed, requests_needed) =
             (allowed_share * requests, (FEWEST_ALLOWED_MISSES / allowed_share).round());
+        // Unavoidable misses are no excuse while the objective is within reach in spite of them.
+        let unavoidable = if unavoidable > allowed { unavoidable } else { 0.0 };
         let verdict = if requests < requests_needed {
             Verdict::TooFewRequests
         } else if missed <= allowed {

@@ -92,7 +92,7 @@ fn supply(seen: &Observation, cold_start: f64) -> f64 {
 
 pub(crate) fn has_stuck_pods(seen: &Observation, cold_start: f64) -> bool {
     let is_stuck = |state: &ReplicaState| match state {
-        ReplicaState::Starting { age } => age.as_secs_f64() > cold_start,
+        ReplicaState::Starting { age } => age.as_secs_f64() > 2.0 * cold_start,
         ReplicaState::Unschedulable { .. } | ReplicaState::Failing => true,
         ReplicaState::Ready(_) | ReplicaState::Draining(_) => false,
     };

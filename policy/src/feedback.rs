@@ -39,9 +39,9 @@ impl Feedback {
         }
     }
 
-    /// For traffic that is counted in another unit from now on.
-    pub(crate) fn forget_usual_traffic(&mut self) {
-        self.seconds = 0.0;
+    /// Takes back any fall since `before` that has gone under the first price.
+    pub(crate) fn earn_no_credit_since(&mut self, before: &Self) {
+        self.debt = self.debt.max(before.debt.min(0.0));
     }
 
     /// None is negative in a believable one.

@@ -128,8 +128,9 @@ impl Planner {
     fn replay(&mut self, traffic: &Traffic, goal: &Goal) -> [[Plan; MARGINS]; HOLDS] {
         let Traffic { now, seconds, arrived, cold_start, .. } = *traffic;
         let (Demand { level, rate, .. }, record) = (self.demand, &mut self.record);
-        record.seconds += seconds;
-        let memory = goal.record_seconds.min(record.seconds);
+        // A quiet hour shows little of the jumps that traffic makes.
+        record.seconds += seconds * level.min(1.0);
+        let memory = goal.record_seconds.min(record.seconds / level.min(1.0));
         let candidate = rate.max(std::mem::take(&mut self.remembered_highest));
         record.highest_demand = self.highest.update(now, candidate, HISTORY_SECONDS);
         // Demand returns to heights that it has reached far more readily than it breaks records.
@@ -142,12 +143,12 @@ impl Planner {
 
         [0, 1].map(|hold| {
             let (hold_seconds, peak) = (holds[hold], peaks[hold]);
-            let least = if goal.is_paced { sizing::tolerance(peak + 1.0) } else { f64::MIN };
+            let least = goal.is_paced.then(|| sizing::tolerance(peak + 1.0));
             // The first two margins are below zero, since a peak of noise need not be covered.
             let mut scale = (1.0 + MARGIN_STEP).powi(-2);
             std::array::from_fn(|index| {
                 let margin = ((scale - 1.0) * peak.min(record.mean_peak)).min(ceiling - peak);
-                let margin = margin.max(least);
+                let margin = least.map_or(margin, |least| margin.max(least));
                 scale *= 1.0 + MARGIN_STEP;
                 let shadow = &mut self.shadows[hold][index];
                 let late_share = shadow.serve(peak + margin, level, traffic);
@@ -159,7 +160,7 @@ impl Planner {
                     margin,
                     is_cautious: false,
                     sustained: level,
-                    shadow_size: shadow.planned,
+                    shadow_size: shadow.size_without_backlogs,
                     late_share,
                 }
             })

@@ -22,7 +22,9 @@ pub(crate) struct Evidence {
     /// The fleet has the size that was last decided on.
     pub is_obeyed: bool,
     pub at_maximum: bool,
-    /// A limit or a lack of nodes chose the size, and not the plan.
+    /// The plan is under the minimum, so a lack of misses says nothing of its margin.
+    pub at_minimum: bool,
+    /// The maximum or a lack of nodes chose the size, and not the plan.
     pub is_constrained: bool,
     /// A replica can keep the objective's time per output token at some load.
     pub is_pace_reachable: bool,
@@ -35,7 +37,8 @@ pub(crate) struct Promise {
     /// Since the last observation.
     outcomes: Outcomes,
     last_outcome_at: Option<f64>,
-    had_objective: Option<bool>,
+    /// The times that requests were last judged by, once there has been an observation.
+    judged_by: Option<Option<(Duration, Option<Duration>)>>,
 }
 
 impl Promise {
@@ -66,9 +69,9 @@ impl Promise {
     }
 
     pub(crate) fn observe(&mut self, objective: Option<&Objective>, evidence: &Evidence) {
-        if self.had_objective.replace(objective.is_some()) == Some(objective.is_none()) {
-            self.feedback.forget_usual_traffic();
-            self.attainment = AttainmentRecord::default();
+        let times = objective.map(|it| (it.time_to_first_token, it.time_per_output_token));
+        if self.judged_by.replace(times).is_some_and(|before| before != times) {
+            (self.feedback, self.attainment) = Default::default();
         }
         let mut outcomes = std::mem::take(&mut self.outcomes);
         if !evidence.is_pace_reachable {
@@ -101,7 +104,11 @@ impl Promise {
             (true, true) => return,
             (true, false) => real,
         };
-        self.feedback.observe(misses, allowed_misses(objective), evidence.seconds);
+        let (before, allowed) = (self.feedback, self.attainment.left_of(allowed_misses(objective)));
+        self.feedback.observe(misses, allowed, evidence.seconds);
+        if evidence.at_minimum {
+            self.feedback.earn_no_credit_since(&before);
+        }
     }
 }
 

@@ -1,7 +1,9 @@
 //! The fleet's queue, the gateways' and the engines' together, against its target.
 
+use std::time::Duration;
+
 use crate::meter::Meter;
-use crate::{Observation, Target};
+use crate::{Observation, Settings, Target};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Queue {
@@ -26,7 +28,7 @@ impl Queue {
     /// of its wait when there is neither a price nor a gateway.
     pub(crate) fn new(
         seen: &Observation,
-        target: Target,
+        settings: &Settings,
         meter: &Meter,
         standing_seconds: f64,
     ) -> Self {
@@ -37,6 +39,16 @@ impl Queue {
         let expected_wait = work.map_or(standing_seconds, |work| work / ready);
         let wait_seconds = expected_wait.max(seen.held.longest_wait_seconds);
         let rate = prices.tokens_per_second();
+        let requests = backlog.requests;
+        let target = match settings.queue_target() {
+            // More replicas would not compute one prompt sooner.
+            Target::QueueDelay(delay) if settings.objective.is_some() => {
+                let one_prompt = prices.work(prefill / requests.max(1.0), 0.0).unwrap_or(0.0);
+                let one_prompt = Duration::try_from_secs_f64(one_prompt);
+                Target::QueueDelay(one_prompt.map_or(delay, |time| time.max(delay)))
+            }
+            target => target,
+        };
         let (pressure, target_tokens, target_seconds) = match target {
             Target::QueueDelay(delay) => {
                 let delay = delay.as_secs_f64().max(f64::EPSILON);
@@ -47,7 +59,6 @@ impl Queue {
                 (tokens / (each * ready), Some(each), rate.map(|rate| each / rate))
             }
         };
-        let requests = backlog.requests;
         Self {
             tokens,
             requests,

@@ -93,7 +93,7 @@ fn describe(queue: &Queue) -> String {
         Target::QueueDelay(delay) => format!(
             "There are {tokens:.0} tokens in queue and a wait of {:.3} s, {side} the target of {} s",
             round(wait_seconds / MILLISECOND) * MILLISECOND,
-            delay.as_secs_f64()
+            Duration::from_millis(delay.as_millis() as u64).as_secs_f64()
         ),
         Target::TokensInQueue(each) => format!(
             "There are {tokens:.0} tokens in queue, or {:.0} for each replica, {side} the target \

@@ -44,7 +44,6 @@ struct Last {
     active: f64,
     /// The fleet may have needed all of its replicas.
     needed: f64,
-    wanted: u32,
     replicas: u32,
 }
 
@@ -113,15 +112,13 @@ impl Scaler {
             over_target: f64::NEG_INFINITY,
             active: now,
             needed: now,
-            wanted: desired,
             replicas: desired,
         });
         let queue = self.observe(settings, seen, &mut last);
 
         let idle_seconds = now - last.active;
-        // A hold that the user chose outlasts the idle timeout, unless the Model may rest at zero.
-        let timed_out = idle_seconds > settings.idle_timeout.as_secs_f64()
-            && (settings.min_replicas == 0 || settings.scale_down_delay.is_none());
+        let timed_out =
+            settings.idle_limit().is_some_and(|limit| idle_seconds > limit.as_secs_f64());
         if timed_out {
             self.planner.forget_peaks();
         }
@@ -135,7 +132,7 @@ impl Scaler {
             (wanted, if may_shrink { wanted } else { wanted.max(desired) }, cause)
         };
         let replicas = size.max(settings.fewest_replicas()).min(settings.max_replicas);
-        self.last = Some(Last { wanted, replicas, ..last });
+        self.last = Some(Last { replicas, ..last });
 
         let reason = || cause.explain(size, desired, replicas, &queue, settings);
         Decision {
@@ -161,7 +158,7 @@ impl Scaler {
         if !seen.has_waiting() {
             last.queue_empty = now;
         }
-        let queue = Queue::new(seen, settings.queue_target(), &self.meter, now - last.queue_empty);
+        let queue = Queue::new(seen, settings, &self.meter, now - last.queue_empty);
         let over_target = queue.pressure > 1.0;
         self.backlog = over_target.then(|| self.backlog.unwrap_or_else(|| Backlog::begin(seen)));
         if over_target {
@@ -210,9 +207,8 @@ impl Scaler {
             modelled_late_share: self.plan.late_share,
             is_obeyed: seen.desired == last.replicas,
             at_maximum,
-            is_constrained: at_maximum
-                || last.wanted < settings.fewest_replicas()
-                || backlog::has_stuck_pods(seen, cold_start),
+            at_minimum: self.plan.replicas() < settings.fewest_replicas().max(1).into(),
+            is_constrained: at_maximum || backlog::has_stuck_pods(seen, cold_start),
             is_pace_reachable: self.meter.is_pace_reachable(),
         };
         self.promise.observe(settings.objective.as_ref(), &evidence);

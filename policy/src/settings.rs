@@ -19,7 +19,7 @@ pub struct Settings {
     /// How long demand must stay low before the fleet shrinks. `None` lets it follow from the
     /// cold start, which is what a mistaken shrink costs.
     pub scale_down_delay: Option<Duration>,
-    /// After so long without a request, the fleet goes to `min_replicas`, even 0.
+    /// How long a Model with `min_replicas: 0` keeps its last replica without a request.
     pub idle_timeout: Duration,
     /// How long a pod may be unschedulable before the Model says that it is limited.
     pub provision_timeout: Duration,
@@ -51,6 +51,14 @@ impl Settings {
 
     pub(crate) fn fewest_replicas(&self) -> u32 {
         self.min_replicas.max(self.scheduled_replicas)
+    }
+
+    /// After so long without a request the fleet goes to its minimum, whatever peaks it has seen.
+    pub(crate) fn idle_limit(&self) -> Option<Duration> {
+        match self.min_replicas {
+            0 => Some(self.idle_timeout),
+            _ => self.scale_down_delay.is_none().then_some(DEFAULT_TIMEOUT),
+        }
     }
 
     /// Half of an objective's time is for waiting, and the rest for computing the prompt.

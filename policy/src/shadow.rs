@@ -25,8 +25,7 @@ pub(crate) struct Traffic {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ShadowFleet {
     size: f64,
-    /// Its size, had there never been a backlog.
-    pub planned: f64,
+    pub size_without_backlogs: f64,
     ready: f64,
     /// What `ready` becomes next, and when.
     next_ready: f64,
@@ -47,7 +46,7 @@ impl ShadowFleet {
         let Traffic { seconds, arrived, rate, cold_start, target_wait, max_late_wait, .. } =
             *traffic;
         let over_target = self.queue > target_wait * self.ready;
-        self.planned = sizing::follow(self.planned, plan, sustained);
+        self.size_without_backlogs = sizing::follow(self.size_without_backlogs, plan, sustained);
         let planned = sizing::follow(self.size, plan, sustained);
         let mut size = if traffic.now < self.held_until { planned.max(self.size) } else { planned };
         if over_target {

@@ -63,7 +63,8 @@ impl Autoscaler for Law {
     }
 
     fn prefill_token_seconds(&self) -> Option<f64> {
-        self.scaler.learned().prefill_token_seconds
+        let Learned { prefill_token_seconds, cached_share, .. } = self.scaler.learned();
+        Some(prefill_token_seconds? * (1.0 - cached_share.unwrap_or(0.0)))
     }
 
     fn reads_sidecars(&self) -> bool {

@@ -51,7 +51,7 @@ spec:
                 properties:
                   idleTimeout:
                     default: 15m
-                    description: How long a Ready fleet sits idle before it goes to `minReplicas`, even 0.
+                    description: "With `minReplicas: 0`, how long a Ready fleet sits idle before it goes to zero."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

@@ -49,7 +49,7 @@ struct FleetOptions {
     /// The Model's scaleDownDelay, which also replaces the peers' holds
     #[arg(long, value_name = "TIME", value_parser = duration)]
     scale_down_delay: Option<Duration>,
-    /// The Model's idleTimeout
+    /// The Model's idleTimeout, for --min-replicas 0
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
     idle_timeout: Duration,
     /// Send each request straight to a random replica, as a Service does

@@ -18,9 +18,7 @@ use std::collections::HashMap;
 
 use weir_metrics::{HeldLoad, Reading, RequestTotals};
 
-use crate::tuning::{
-    FULL_AFTER_WAIT_SECONDS, LONGEST_GAP_SECONDS, OUTLIER_FACTOR, ROOM, STEP_RESERVE,
-};
+use crate::tuning::{FULL_AFTER_WAIT_SECONDS, LONGEST_GAP_SECONDS, OUTLIER_FACTOR, ROOM};
 use crate::{Learned, Observation, Replica};
 use answers::Answers;
 use arrivals::Arrivals;
@@ -82,7 +80,7 @@ impl Meter {
 
     /// From now on, a replica is full at the batch that still keeps this pace.
     pub(crate) fn set_time_per_output_token(&mut self, seconds: Option<f64>) {
-        self.model.longest_step = seconds.map(|seconds| seconds * (1.0 - STEP_RESERVE));
+        self.model.longest_step = seconds;
     }
 
     /// Not where a step takes too long even for one stream.

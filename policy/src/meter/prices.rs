@@ -50,6 +50,7 @@ pub(crate) struct Prices {
     prefill: Option<f64>,
     decode: Option<f64>,
     efficiency: Option<f64>,
+    cached_share: Option<f64>,
 }
 
 impl Prices {
@@ -59,6 +60,7 @@ impl Prices {
             prefill: learned.prefill_token_seconds,
             decode: learned.decode_token_seconds,
             efficiency: learned.efficiency,
+            cached_share: learned.cached_share,
         }
     }
 
@@ -67,6 +69,7 @@ impl Prices {
             prefill_token_seconds: self.prefill,
             decode_token_seconds: self.decode,
             efficiency: self.efficiency,
+            cached_share: self.cached_share,
             ..learned
         }
     }
@@ -82,6 +85,8 @@ impl Prices {
         self.decode = each(recent.decode_work, recent.generated).or(self.decode);
         let work = recent.work();
         self.efficiency = (work > 0.0).then(|| 1.0 - recent.fixed_work / work).or(self.efficiency);
+        self.cached_share =
+            (recent.cached > 0.0).then(|| recent.cached / (recent.prompt + recent.cached));
         self.recent = recent;
     }
 
@@ -96,8 +101,7 @@ impl Prices {
 
     /// Leaves out of whole prompts the share that has lately been found in the cache.
     pub(super) fn to_compute(&self, requests: RequestTotals) -> RequestTotals {
-        let Served { prompt, cached, .. } = self.recent;
-        let computed = if cached > 0.0 { prompt / (prompt + cached) } else { 1.0 };
+        let computed = 1.0 - self.cached_share.unwrap_or(0.0);
         RequestTotals { prefill_tokens: requests.prefill_tokens * computed, ..requests }
     }
 

@@ -7,7 +7,9 @@
 
 use super::interval::Interval;
 use crate::Learned;
-use crate::tuning::{ENGINE_MEMORY_SECONDS, FEWEST_SAMPLES, NOISE, OUTLIER_FACTOR, RIDGE};
+use crate::tuning::{
+    ENGINE_MEMORY_SECONDS, FEWEST_SAMPLES, NOISE, OUTLIER_FACTOR, RIDGE, STEP_RESERVE,
+};
 
 const TERMS: usize = 4;
 type Vector = [f64; TERMS];
@@ -118,7 +120,10 @@ impl StepModel {
     /// only one, every request would buy a replica.
     pub(super) fn seconds_for_tokens(&self) -> Option<f64> {
         let [step, _, generated, _] = self.costs?;
-        Some(self.longest_step? - step).filter(|&left| left > 2.0 * generated)
+        let longest = self.longest_step?;
+        // The reserve takes at most half of what the fixed cost leaves.
+        let left = (longest * (1.0 - STEP_RESERVE) - step).max((longest - step) / 2.0);
+        (longest - step > 2.0 * generated).then(|| left.max(2.0 * generated))
     }
 
     /// Only ratios of the costs count here, so a replica that runs slow shows as loaded at once.

@@ -123,6 +123,24 @@ fn unavoidable_misses_do_not_excuse_those_that_more_replicas_would_prevent() {
 }
 
 #[test]
+fn unavoidable_misses_that_leave_the_objective_within_reach_tighten_it_for_the_others() {
+    let mut script = script();
+    // 0.7% are unavoidable, and 0.7% more would have been within the objective alone.
+    let misses = Outcomes { late: 0.28, unavoidable: 0.14, ..MET };
+    assert!((0..48).any(|_| script.report(misses, HOUR) > ENOUGH));
+    assert_eq!(script.attainment().verdict, Verdict::Missed);
+}
+
+#[test]
+fn a_new_deadline_starts_the_count_and_the_price_afresh() {
+    let mut script = script();
+    assert!(script.report(LATE, HOUR) > ENOUGH);
+    script.settings.objective = Some(Objective::new(seconds(10)));
+    assert_eq!(script.report(MET, 600), ENOUGH);
+    assert_eq!(script.attainment().verdict, Verdict::Met);
+}
+
+#[test]
 fn a_missed_objective_is_met_again_after_some_hours_on_time() {
     let mut script = script();
     script.report(MET, HOUR);

@@ -78,6 +78,22 @@ fn one_replica_that_is_too_slow_for_the_time_per_output_token_gets_a_second_with
 }
 
 #[test]
+fn a_time_per_output_token_just_over_that_of_an_empty_step_is_still_worked_for() {
+    let pace = Some(Duration::from_millis(8));
+    let paced = with_objective(Scenario::default(), |it| it.time_per_output_token = pace);
+    let outcome = weir(&poisson(REASONING, HOUR, |_| 1.5), &paced);
+    assert!(outcome.attainment >= 0.9, "{}", figures(&outcome));
+}
+
+#[test]
+fn an_idle_timeout_does_nothing_to_a_model_that_may_not_rest_at_zero() {
+    let trace = poisson(CHAT, 1800.0, |time| if time % 240.0 < 150.0 { 3.0 } else { 0.0006 });
+    let settings = Settings { idle_timeout: Duration::from_secs(20), ..Settings::new(40) };
+    let hasty = weir(&trace, &Scenario { settings, ..Scenario::default() });
+    assert_eq!(hasty.changes, weir(&trace, &Scenario::default()).changes);
+}
+
+#[test]
 fn long_answers_that_are_not_streamed_buy_no_extra_replica() {
     let trace = poisson(REASONING, 3.0 * HOUR, |_| 2.5);
     let [streamed, whole] = [false, true]
