@@ -50,7 +50,7 @@ impl Cause {
                 let rounding = match f64::from(size) {
                     size if size <= exact.round().max(1.0) => String::new(),
                     size if size <= exact + tolerance => {
-                        format!(", which is rounded up by at most {tolerance:.2}")
+                        format!(", and the size may be up to {tolerance:.2} above that")
                     }
                     _ => format!(", but fewer would be full at a demand of {sustained:.2}"),
                 };
@@ -60,7 +60,7 @@ impl Cause {
                 };
                 format!(
                     "Demand peaked at {peak:.2} replicas in the last {hold_seconds:.0} s. With a \
-                     margin of {margin:.2}, {why}, that makes {exact:.2}{rounding}. {state}"
+                     margin of {margin:.2} replicas, {why}, that makes {exact:.2}{rounding}. {state}"
                 )
             }
             Self::Backlog { need: Need { replicas, basis }, cold_start } => match basis {

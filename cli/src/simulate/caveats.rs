@@ -1,6 +1,11 @@
 //! Where a run is kinder than a real fleet would be.
 
+use std::time::Duration;
+
 use weir_sim::{Request, Scenario, Trace};
+
+/// The default of the gateway's `--max-queue-wait`.
+const MAX_QUEUE_WAIT: Duration = Duration::from_mins(10);
 
 pub(super) fn caveats(trace: &Trace, scenario: &Scenario) -> Vec<String> {
     let room = scenario.profile.kv_cache_tokens;
@@ -17,6 +22,13 @@ pub(super) fn caveats(trace: &Trace, scenario: &Scenario) -> Vec<String> {
         caveats.push(
             "here a request wakes an idle Model, but only the gateway can do that for a real one; \
              drop --no-gateway or raise --min-replicas"
+                .to_owned(),
+        );
+    }
+    if scenario.settings.objective.is_some_and(|it| it.max_late_wait >= MAX_QUEUE_WAIT) {
+        caveats.push(
+            "here a late request waits for as long as it takes, but by default a gateway refuses \
+             it after 10 minutes; lower --max-late-wait"
                 .to_owned(),
         );
     }

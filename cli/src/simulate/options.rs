@@ -181,6 +181,7 @@ impl Options {
     fn objective(&self) -> anyhow::Result<Objective> {
         let (given, MeasureOptions { deadline, goal, .. }) = (&self.objective, &self.measure);
         ensure!(*goal < 1.0, "no fleet can promise 100%; give --objective a --goal such as 99.9%");
+        ensure!((0.01..0.999_991).contains(goal), "an objective's --goal is from 1% to 99.999%");
         ensure!(!deadline.is_zero(), "--objective needs a --deadline above 0");
         ensure!(
             given.time_per_output_token != Some(Duration::ZERO),

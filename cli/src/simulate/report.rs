@@ -122,6 +122,14 @@ impl fmt::Display for Report<'_> {
             format_duration(self.scenario.cold_start),
             format_duration(self.scenario.deadline),
         )?;
+        if let Some(pace) = self.scenario.settings.objective.and_then(|it| it.time_per_output_token)
+        {
+            writeln!(
+                f,
+                "An answer that takes over {} a token also misses.\n",
+                format_duration(pace)
+            )?;
+        }
         self.table(f)?;
         self.verdict(f)?;
         for sweep in self.sweeps.iter().filter(|_| self.decisions) {

@@ -1,8 +1,11 @@
 //! The flags that try a Model's schedules.
 
+use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::Deserialize;
 use weir_sim::{Schedule, Trace};
+
+const EXAMPLE: &str = r#"{days: [Mon, Tue], start: "09:00", end: "17:00", minReplicas: 6}"#;
 
 #[derive(clap::Args)]
 #[group(id = "schedules")]
@@ -15,7 +18,7 @@ pub(super) struct Options {
     schedule: Vec<Schedule>,
     /// When the trace's first request arrives, whatever dates it has. The default is a Monday
     #[arg(long, value_name = "TIMESTAMP", default_value = "2024-01-01T00:00:00Z")]
-    #[arg(requires = "schedule")]
+    #[arg(requires = "schedule", value_parser = timestamp)]
     trace_start: Timestamp,
 }
 
@@ -37,7 +40,13 @@ struct Written {
     min_replicas: u32,
 }
 
+fn timestamp(text: &str) -> anyhow::Result<Timestamp> {
+    text.parse()
+        .map_err(|_| anyhow!("write a date, a time and an offset, such as 2026-03-02T09:00+01:00"))
+}
+
 fn schedule(text: &str) -> anyhow::Result<Schedule> {
-    let Written { days, start, end, time_zone, min_replicas } = serde_saphyr::from_str(text)?;
+    let Written { days, start, end, time_zone, min_replicas } = serde_saphyr::from_str(text)
+        .map_err(|error| anyhow!("{error}\nWrite one schedule, such as '{EXAMPLE}'"))?;
     Ok(Schedule::new(&days, &start, &end, time_zone.as_deref(), min_replicas)?)
 }

@@ -44,7 +44,7 @@ fn tick_and_check(script: &mut Script) -> Option<Kind> {
         (Kind::Limit, to == limit)
     } else if let Some(plan) = number("that makes") {
         let sum = number("peaked at").unwrap() + number("a margin of").unwrap();
-        let middle = match (number("rounded up by at most"), number("full at a demand of")) {
+        let middle = match (number("the size may be up to"), number("full at a demand of")) {
             (Some(tolerance), _) => plan + tolerance - 0.5,
             (_, Some(level)) => level * 1.01 + 0.5,
             _ => plan.max(1.0),
