@@ -52,7 +52,6 @@ ROWS = {
     "measured-sglang": f"{MEASURED} sglang",
     "retries": RETRIES,
     "retries-order-of-arrival": f"{RETRIES} --max-late-wait 0s",
-    "retries-30s": f"{RETRIES} --max-late-wait 30s",
     "retries-15s": f"{RETRIES} --max-late-wait 15s",
     "keda-on-time-first": f"{KEDA} --objective --peers-on-time-first",
     "llm-d-published": "--policy llm-d=0.8",
