@@ -1,5 +1,5 @@
-//! Every number that the meter and the autoscaler were given, with its reason. None is delicate:
-//! `sim/benchmark/sensitivity.py` halves and doubles each.
+//! The tuning constants of the meter and the autoscaler, each with its reason.
+//! `make bench-sensitivity` halves and doubles each.
 
 // What is believed.
 

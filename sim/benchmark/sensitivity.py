@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Halve and double each constant in policy/src/tuning.rs, and run the three weeks with each.
+"""Halve and double each constant in policy/src/tuning.rs, and run the given weeks with each.
 
 So that one build serves all runs, a copy of the source is made to read the constants' factors
 from the environment. The exit status is 1 if any change moves the cost by over 5%, or misses 99%.
