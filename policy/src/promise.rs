@@ -24,8 +24,7 @@ pub(crate) struct Evidence {
     pub at_maximum: bool,
     /// The plan is under the minimum, so a lack of misses says nothing of its margin.
     pub at_minimum: bool,
-    /// The maximum or a lack of nodes chose the size, and not the plan.
-    pub is_constrained: bool,
+    pub has_stuck_pods: bool,
     /// A replica can keep the objective's time per output token at some load.
     pub is_pace_reachable: bool,
 }
@@ -98,11 +97,14 @@ impl Promise {
                 Misses { traffic, missed: traffic * f64::from(evidence.over_target) }
             }
         };
-        let misses = match (evidence.is_obeyed, evidence.is_constrained) {
+        let misses = if !evidence.is_obeyed {
             // The real misses are another fleet's.
-            (false, _) => Misses { missed: real.traffic * evidence.modelled_late_share, ..real },
-            (true, true) => return,
-            (true, false) => real,
+            Misses { missed: real.traffic * evidence.modelled_late_share, ..real }
+        } else if evidence.at_maximum || evidence.has_stuck_pods {
+            // The maximum or a lack of nodes chose the size, and not the plan.
+            return;
+        } else {
+            real
         };
         let (before, allowed) = (self.feedback, self.attainment.left_of(allowed_misses(objective)));
         self.feedback.observe(misses, allowed, evidence.seconds);

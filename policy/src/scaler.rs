@@ -116,6 +116,8 @@ impl Scaler {
         });
         let queue = self.observe(settings, seen, &mut last);
 
+        let cold_start = self.cold_starts.seconds();
+        let hold = settings.delay_or(short_hold_seconds(cold_start));
         let idle_seconds = now - last.active;
         let timed_out =
             settings.idle_limit().is_some_and(|limit| idle_seconds > limit.as_secs_f64());
@@ -127,8 +129,9 @@ impl Scaler {
         } else {
             let (wanted, cause) = self.wanted(settings, seen, &queue);
             let may_shrink = !queue.is_substantial()
-                && now - last.needed > self.hold(settings)
-                && now - last.over_target > self.hold_after_backlog(settings);
+                && now - last.needed > hold
+                && now - last.over_target
+                    > settings.delay_or(sizing::hold_after_backlog(cold_start));
             (wanted, if may_shrink { wanted } else { wanted.max(desired) }, cause)
         };
         let replicas = size.max(settings.fewest_replicas()).min(settings.max_replicas);
@@ -138,7 +141,7 @@ impl Scaler {
         Decision {
             replicas,
             reason: (replicas != desired).then(reason),
-            limit: self.limits.find(settings, seen, wanted, self.hold(settings)),
+            limit: self.limits.find(settings, seen, wanted, hold),
             wanted,
             target_tokens_in_queue: queue.target_tokens,
             longest_wait: Duration::try_from_secs_f64(queue.wait_seconds).unwrap_or(Duration::MAX),
@@ -198,7 +201,6 @@ impl Scaler {
             };
             self.plan = self.planner.plan(&traffic, &goal);
         }
-        let at_maximum = seen.desired >= settings.max_replicas;
         let evidence = Evidence {
             now,
             seconds,
@@ -206,9 +208,9 @@ impl Scaler {
             over_target,
             modelled_late_share: self.plan.late_share,
             is_obeyed: seen.desired == last.replicas,
-            at_maximum,
+            at_maximum: seen.desired >= settings.max_replicas,
             at_minimum: self.plan.replicas() < settings.fewest_replicas().max(1).into(),
-            is_constrained: at_maximum || backlog::has_stuck_pods(seen, cold_start),
+            has_stuck_pods: backlog::has_stuck_pods(seen, cold_start),
             is_pace_reachable: self.meter.is_pace_reachable(),
         };
         self.promise.observe(settings.objective.as_ref(), &evidence);
@@ -231,17 +233,6 @@ impl Scaler {
             _ if seen.desired == 0 && planned == 1 => (1, Cause::Wake),
             _ => (planned, Cause::Plan(self.plan)),
         }
-    }
-
-    /// In seconds.
-    fn hold(&self, settings: &Settings) -> f64 {
-        let own = short_hold_seconds(self.cold_starts.seconds());
-        settings.scale_down_delay.map_or(own, |delay| delay.as_secs_f64())
-    }
-
-    fn hold_after_backlog(&self, settings: &Settings) -> f64 {
-        let own = sizing::hold_after_backlog(self.cold_starts.seconds());
-        settings.scale_down_delay.map_or(own, |delay| delay.as_secs_f64())
     }
 }
 

@@ -53,6 +53,11 @@ impl Settings {
         self.min_replicas.max(self.scheduled_replicas)
     }
 
+    /// In seconds. A `scale_down_delay` takes the place of the autoscaler's `own` hold.
+    pub(crate) fn delay_or(&self, own: f64) -> f64 {
+        self.scale_down_delay.map_or(own, |delay| delay.as_secs_f64())
+    }
+
     /// After so long without a request the fleet goes to its minimum, whatever peaks it has seen.
     pub(crate) fn idle_limit(&self) -> Option<Duration> {
         match self.min_replicas {

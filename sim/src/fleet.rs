@@ -278,7 +278,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    pub(crate) fn set_prefill_token_seconds(&mut self, seconds: Option<f64>) {
+    pub(crate) fn set_prefill_token_seconds(&mut self, seconds: f64) {
         self.gateway.set_prefill_token_seconds(seconds);
     }
 

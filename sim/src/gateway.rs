@@ -38,8 +38,8 @@ impl<'a> Gateway<'a> {
         Self { pool, waiting, origin, streamed: !scenario.unstreamed }
     }
 
-    pub(crate) fn set_prefill_token_seconds(&mut self, seconds: Option<f64>) {
-        self.pool.set_prefill_token_seconds(seconds);
+    pub(crate) fn set_prefill_token_seconds(&mut self, seconds: f64) {
+        self.pool.set_prefill_token_seconds(Some(seconds));
     }
 
     pub(crate) fn set_pods(&mut self, ready: impl Iterator<Item = u32>, admits: bool) {

@@ -91,7 +91,7 @@ pub(crate) fn run(trace: &Trace, scenario: &Scenario, autoscaler: &mut dyn Autos
         fleet.scrape(autoscaler.reads_sidecars());
         let (from, (wanted, reason)) = (fleet.desired(), autoscaler.decide(second, fleet));
         if let Some(seconds) = autoscaler.prefill_token_seconds() {
-            fleet.set_prefill_token_seconds(Some(seconds));
+            fleet.set_prefill_token_seconds(seconds);
         }
         let to = within_limits(wanted.max(scheduled.replicas()));
         if to != from {
