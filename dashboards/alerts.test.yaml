@@ -99,7 +99,7 @@ tests:
             exp_annotations:
               summary: ml/a has a fault that replacing pods does not mend.
 
-  - name: the queue is summed over where it waits, and a Model resting at zero is not behind
+  - name: the queue is summed over where it waits, and neither flex work nor resting at zero is being behind
     interval: 1m
     input_series:
       - series: 'weir_model_tokens_in_queue{namespace="ml", model="a", location="gateway"}'
@@ -116,6 +116,14 @@ tests:
         values: 1000x20
       - series: 'weir_model_replicas{namespace="ml", model="b", state="ready"}'
         values: 0x20
+      - series: 'weir_model_tokens_in_queue{namespace="ml", model="c", location="gateway"}'
+        values: 9000x20
+      - series: 'weir_gateway_flex_tokens_in_queue{namespace="ml", model="c"}'
+        values: 8500x20
+      - series: 'weir_model_target_tokens_in_queue{namespace="ml", model="c"}'
+        values: 1000x20
+      - series: 'weir_model_replicas{namespace="ml", model="c", state="ready"}'
+        values: 1x20
     alert_rule_test:
       - {alertname: WeirQueueOverTarget, eval_time: 14m, exp_alerts: []}
       - alertname: WeirQueueOverTarget

@@ -14,6 +14,12 @@ impl Model {
         }
     }
 
+    /// All that the gateway routes to it: its served names, and then its adapters.
+    pub fn routed_names(&self) -> impl Iterator<Item = &String> {
+        let served = self.served_names();
+        served.iter().chain(self.spec.adapter_names.iter().filter(|name| !served.contains(name)))
+    }
+
     fn holds(&self, served_name: &str) -> bool {
         self.status
             .as_ref()
@@ -30,7 +36,7 @@ pub fn served_name_owners<'a>(
 ) -> BTreeMap<&'a str, &'a Model> {
     let mut owners = BTreeMap::new();
     for model in models {
-        for name in model.served_names() {
+        for name in model.routed_names() {
             let owner = owners.entry(name.as_str()).or_insert(model);
             if seniority(model, name) < seniority(owner, name) {
                 *owner = model;

@@ -102,6 +102,16 @@ pub struct ModelSpec {
     )]
     pub served_names: Vec<String>,
 
+    /// Further names that the engine serves by its own flags, such as LoRA adapters. The gateway
+    /// routes them to this Model, and the engine is not told of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 256),
+        inner(length(max = 253), pattern("^[A-Za-z0-9_][A-Za-z0-9_.:/@+-]*$")),
+        extend("x-kubernetes-list-type" = "set")
+    )]
+    pub adapter_names: Vec<String>,
+
     /// How long a replica that is being removed may take to finish its requests.
     #[serde(default = "minutes::<10>")]
     pub drain_timeout: DurationText,

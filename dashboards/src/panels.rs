@@ -1,5 +1,5 @@
 //! The dashboard's content, in the order that an incident is worked: is the fleet keeping
-//! up, what do clients see, is a replica full, is anything broken.
+//! up, what do clients see, is a replica full, is anything broken, and who sends the load.
 
 use weir_metrics::catalogue::{Spec, engine, gateway, operator, sidecar};
 
@@ -14,6 +14,7 @@ pub(crate) fn sections() -> Vec<Section> {
         Section { title: "Latency and traffic", panels: traffic() },
         Section { title: "Capacity and batching", panels: capacity() },
         Section { title: "Health", panels: health() },
+        Section { title: "Who uses the fleet", panels: usage() },
     ]
 }
 
@@ -195,10 +196,42 @@ fn health() -> Vec<Panel> {
             [sum_by("pod", rate(engine::REQUESTS_CORRUPTED))],
         ),
         lines(
+            "Ejected replicas",
+            "They fail requests that their peers serve. The Model's Degraded condition names one.",
+            Number,
+            [max("ejected", gateway::REPLICAS_EJECTED)],
+        ),
+        lines(
             "Metric contract faults",
             "A fault in what scaling needs stops the fleet from shrinking. The Model's conditions name the metric.",
             Number,
             [max_by("breaks", series(sidecar::CONTRACT_FAULTS))],
+        ),
+    ]
+}
+
+fn usage() -> Vec<Panel> {
+    let by_key = |counter| format!("sum by (key, tier) ({})", rate(counter));
+    let legend = "{{key}} ({{tier}})";
+    let requests = by_key(gateway::KEY_REQUESTS);
+    vec![
+        lines(
+            "Tokens per second by key",
+            "Prompt and output tokens, by the name of the API key and by tier.",
+            Number,
+            [query(legend, by_key(gateway::KEY_TOKENS))],
+        ),
+        lines(
+            "Requests per second by key",
+            "Keys without a name, and all requests where there are no keys, count as unnamed.",
+            Number,
+            [query(legend, requests.clone())],
+        ),
+        lines(
+            "Mean wait in the gateway by key",
+            "A key that waits while the others do not asks for more than its share, or is flex.",
+            Seconds,
+            [query(legend, format!("{} / {requests}", by_key(gateway::KEY_WAIT)))],
         ),
     ]
 }

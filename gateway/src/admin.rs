@@ -28,7 +28,7 @@ pub(crate) async fn health(State(gateway): State<Arc<Gateway>>) -> Result<(), Ap
 async fn load(State(gateway): State<Arc<Gateway>>) -> Json<GatewayLoad> {
     let queues = gateway.directory.queues();
     let models = queues.iter().filter_map(|queue| Some((queue.key.to_string(), queue.load()?)));
-    Json(GatewayLoad { models: models.collect(), counts_outcomes: true })
+    Json(GatewayLoad { models: models.collect(), counts_outcomes: true, ..GatewayLoad::default() })
 }
 
 async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {

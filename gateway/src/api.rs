@@ -157,5 +157,5 @@ async fn describe_model(
 
 fn model_object(name: &str, listing: &Listing) -> Value {
     let owner = &listing.queue.key.namespace;
-    json!({"id": name, "object": "model", "created": listing.created, "owned_by": owner})
+    json!({"id": name, "object": "model", "created": listing.created, "owned_by": owner, "root": listing.root.as_deref().unwrap_or(name), "parent": listing.parent})
 }

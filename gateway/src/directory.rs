@@ -15,6 +15,10 @@ pub(crate) struct Listing {
     pub(crate) queue: Arc<Queue>,
     /// When the Model was created, in seconds since 1970.
     pub(crate) created: i64,
+    /// Where its weights are published, if they are.
+    pub(crate) root: Option<String>,
+    /// For an adapter, the name of the model beneath.
+    pub(crate) parent: Option<String>,
 }
 
 pub(crate) type Names = BTreeMap<String, Listing>;

@@ -89,6 +89,7 @@ impl Estimator {
             sequences: answers(request).max(request.prompts).min(MOST_SEQUENCES) as u64,
             bytes,
             conversation: request.conversation,
+            ..Demand::default()
         }
     }
 

@@ -1,14 +1,16 @@
 //! A Model's [`Pool`] with a clock, a lock, and the requests that sleep on it. Each Model has
 //! its own, so one backlog delays no other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use weir_crds::ModelKey;
 use weir_metrics::HeldLoad;
-use weir_queue::{Ending, Offer, Pool, Setback, Ticket};
+use weir_queue::{Ending, Endpoint, Offer, Pool, Setback, Ticket};
 
 use crate::args::Limits;
 use crate::estimate::{Estimator, Usage};
@@ -20,6 +22,9 @@ pub(crate) struct Queue {
     pub(crate) key: ModelKey,
     pub(crate) metrics: ModelMetrics,
     state: Mutex<State>,
+    /// The engines that are Ready or draining.
+    serving: watch::Sender<HashSet<SocketAddr>>,
+    is_rolling_out: AtomicBool,
 }
 
 #[derive(Default)]
@@ -40,7 +45,13 @@ pub(crate) struct Footprint {
 
 impl Queue {
     pub(crate) fn new(key: ModelKey, metrics: ModelMetrics) -> Arc<Self> {
-        Arc::new(Self { key, metrics, state: Mutex::default() })
+        Arc::new(Self {
+            key,
+            metrics,
+            state: Mutex::default(),
+            serving: watch::Sender::default(),
+            is_rolling_out: false.into(),
+        })
     }
 
     /// A request that a replica can take at once is never refused for the queue's size.
@@ -76,6 +87,16 @@ impl Queue {
         })
     }
 
+    pub(crate) fn set_rolling_out(&self, is_rolling_out: bool) {
+        self.is_rolling_out.store(is_rolling_out, Relaxed);
+    }
+
+    /// `serving` is the engines of `ready`, and those that drain.
+    pub(crate) fn set_replicas(self: &Arc<Self>, ready: &[Endpoint], serving: HashSet<SocketAddr>) {
+        self.serving.send_replace(serving);
+        self.update(|pool| pool.set_replicas(ready));
+    }
+
     /// Changes the pool, and lets go whatever can go as a result.
     pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut Pool) -> T) -> T {
         let mut state = self.state();
@@ -85,7 +106,7 @@ impl Queue {
     }
 
     pub(crate) fn load(&self) -> Option<HeldLoad> {
-        self.state().pool.load(Instant::now())
+        self.state().pool.load(Duration::from_mins(10), Instant::now())
     }
 
     /// The Model is gone: waiting requests are told so, and placed ones may finish.
@@ -145,7 +166,9 @@ impl State {
         } else {
             return None;
         };
-        let longest_wait = Duration::from_secs_f64(self.pool.load(now)?.longest_wait_seconds);
+        let longest_wait = Duration::from_secs_f64(
+            self.pool.load(limits.max_queue_wait, now)?.longest_wait_seconds,
+        );
         Some(Refusal::QueueFull { limit, unit, longest_wait })
     }
 }

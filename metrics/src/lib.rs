@@ -11,8 +11,8 @@ mod registry;
 
 pub use histogram::Histogram;
 pub use load::{
-    CostCounters, Fault, FaultReason, GatewayCounters, GatewayLoad, HeldLoad, Load, Reading,
-    RequestTotals, TokenCounters,
+    CostCounters, Fault, FaultReason, FlexLoad, GatewayCounters, GatewayLoad, HeldLoad, Load,
+    Reading, RequestTotals, TokenCounters,
 };
 pub use objective::{Objective, Outcomes};
 pub use output_estimate::OutputEstimate;

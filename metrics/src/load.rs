@@ -4,6 +4,7 @@
 //! here must be optional, and none may change its meaning.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -162,6 +163,9 @@ pub struct GatewayLoad {
     /// It counts `outcomes`. One that is too old for that does not say so.
     #[serde(default)]
     pub counts_outcomes: bool,
+    /// For each Model, the pods that are out of rotation because they fail while their peers serve.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ejected: BTreeMap<String, Vec<IpAddr>>,
 }
 
 /// One Model's requests at one gateway.
@@ -173,11 +177,43 @@ pub struct HeldLoad {
     pub requests_waiting: f64,
     /// Requests handed to an engine and not yet ended.
     pub requests_in_flight: f64,
-    /// How long the first request in line has waited.
+    /// The longest that a request has waited, flex requests aside.
     pub longest_wait_seconds: f64,
     /// Absent from a gateway that is too old to count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counters: Option<GatewayCounters>,
+    /// The part of the queue that is of the flex tier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flex: Option<FlexLoad>,
+    /// How many of the Model's pods the gateways have ejected. The operator works it out from
+    /// [`GatewayLoad::ejected`], and presents those pods as failing.
+    #[serde(skip)]
+    pub replicas_ejected: u32,
+}
+
+/// The requests that wait for room that nobody else wants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FlexLoad {
+    pub waiting: RequestTotals,
+    pub longest_wait_seconds: f64,
+    /// The wait after which the gateway refuses one.
+    pub max_wait_seconds: f64,
+}
+
+impl FlexLoad {
+    fn is_plausible(&self) -> bool {
+        self.waiting.is_plausible()
+            && are_counts([self.longest_wait_seconds, self.max_wait_seconds])
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            waiting: self.waiting + other.waiting,
+            longest_wait_seconds: self.longest_wait_seconds.max(other.longest_wait_seconds),
+            max_wait_seconds: self.max_wait_seconds.min(other.max_wait_seconds),
+        }
+    }
 }
 
 /// One Model's requests since the gateway started.
@@ -190,6 +226,23 @@ pub struct GatewayCounters {
     /// Counted only while the Model has an objective.
     #[serde(default)]
     pub outcomes: Outcomes,
+    /// The flex tier's part of `arrived`.
+    #[serde(default)]
+    pub flex_arrived: RequestTotals,
+    /// The flex tier's part of `abandoned`.
+    #[serde(default)]
+    pub flex_abandoned: RequestTotals,
+}
+
+impl GatewayCounters {
+    /// Every counter of requests and their tokens.
+    pub fn totals_mut(&mut self) -> [&mut RequestTotals; 4] {
+        [&mut self.arrived, &mut self.abandoned, &mut self.flex_arrived, &mut self.flex_abandoned]
+    }
+
+    pub fn totals(mut self) -> [RequestTotals; 4] {
+        self.totals_mut().map(|totals| *totals)
+    }
 }
 
 /// Some requests, and the tokens that were expected of them on arrival.
@@ -254,16 +307,16 @@ impl HeldLoad {
     }
 
     pub fn is_plausible(&self) -> bool {
-        let GatewayCounters { arrived, abandoned, outcomes } = self.counters.unwrap_or_default();
+        let counters = self.counters.unwrap_or_default();
         are_counts([
             self.prefill_tokens_in_queue,
             self.decode_tokens_in_queue,
             self.requests_waiting,
             self.requests_in_flight,
             self.longest_wait_seconds,
-        ]) && arrived.is_plausible()
-            && abandoned.is_plausible()
-            && outcomes.is_plausible()
+        ]) && counters.totals().into_iter().all(RequestTotals::is_plausible)
+            && counters.outcomes.is_plausible()
+            && self.flex.is_none_or(|flex| flex.is_plausible())
     }
 }
 
@@ -276,7 +329,8 @@ impl std::iter::Sum for HeldLoad {
             requests_waiting: total.requests_waiting + load.requests_waiting,
             requests_in_flight: total.requests_in_flight + load.requests_in_flight,
             longest_wait_seconds: total.longest_wait_seconds.max(load.longest_wait_seconds),
-            counters: None,
+            flex: total.flex.into_iter().chain(load.flex).reduce(FlexLoad::and),
+            ..total
         })
     }
 }

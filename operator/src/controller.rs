@@ -51,7 +51,7 @@ impl Controller {
                 model,
                 entry,
                 now,
-                members: View::members_of(entry, loads, now),
+                members: View::members_of(entry, loads, &gateways.ejected(key), now),
                 held: fleet.read_gateways(&gateways),
                 gateways: &gateways,
                 name_owners: &name_owners,

@@ -96,5 +96,5 @@ pub(crate) fn has_stuck_pods(seen: &Observation, cold_start: f64) -> bool {
         ReplicaState::Unschedulable { .. } | ReplicaState::Failing => true,
         ReplicaState::Ready(_) | ReplicaState::Draining(_) => false,
     };
-    seen.count(is_stuck) > 0
+    seen.count(is_stuck) > seen.held.replicas_ejected
 }

@@ -20,16 +20,22 @@ pub(crate) enum Cause {
 
 impl Cause {
     /// Why the fleet goes `from` one size `to` another, where without limits it would be `size`.
+    /// That includes `stand_ins` for ejected replicas.
     pub(crate) fn explain(
         self,
         size: u32,
+        stand_ins: u32,
         from: u32,
         to: u32,
         queue: &Queue,
         settings: &Settings,
     ) -> String {
+        let mut sentences = self.sentences(size.saturating_sub(stand_ins), queue);
+        if stand_ins > 0 {
+            sentences += &format!(". Ejected replicas add {stand_ins}");
+        }
         let limit = match size.cmp(&to) {
-            Ordering::Equal => return format!("{}.", self.sentences(size, queue)),
+            Ordering::Equal => return format!("{sentences}."),
             Ordering::Less if settings.scheduled_replicas > settings.min_replicas => {
                 "A schedule's minReplicas"
             }
@@ -37,7 +43,7 @@ impl Cause {
             Ordering::Greater => "maxReplicas",
         };
         match size.cmp(&from) == to.cmp(&from) {
-            true => format!("{}. {limit} is {to}.", self.sentences(size, queue)),
+            true => format!("{sentences}. {limit} is {to}."),
             false => format!("{limit} is {to}."),
         }
     }

@@ -124,10 +124,14 @@ impl Scaler {
         if timed_out {
             self.planner.forget_peaks();
         }
+        let mut stand_ins = 0;
         let (wanted, size, cause) = if timed_out || desired == 0 && !seen.has_waiting() {
             (0, 0, Cause::Idle { seconds: idle_seconds })
         } else {
-            let (wanted, cause) = self.wanted(settings, seen, &queue);
+            let (working, cause) = self.wanted(settings, seen, &queue);
+            // Their stand-ins may fail too, so they never more than double the fleet.
+            stand_ins = seen.held.replicas_ejected.min(working);
+            let wanted = working.saturating_add(stand_ins);
             let may_shrink = !queue.is_substantial()
                 && now - last.needed > hold
                 && now - last.over_target
@@ -137,7 +141,7 @@ impl Scaler {
         let replicas = size.max(settings.fewest_replicas()).min(settings.max_replicas);
         self.last = Some(Last { replicas, ..last });
 
-        let reason = || cause.explain(size, desired, replicas, &queue, settings);
+        let reason = || cause.explain(size, stand_ins, desired, replicas, &queue, settings);
         Decision {
             replicas,
             reason: (replicas != desired).then(reason),
@@ -224,7 +228,7 @@ impl Scaler {
     /// For a Model that is awake: the larger of the plan and what a backlog needs.
     fn wanted(&self, settings: &Settings, seen: &Observation, queue: &Queue) -> (u32, Cause) {
         let (rate, cold_start) = (self.planner.demand.rate, self.cold_starts.seconds());
-        let planned = self.plan.size(seen.desired);
+        let planned = self.plan.size(seen.desired.saturating_sub(seen.held.replicas_ejected));
         let catch_up = self.promise.goal(settings).catch_up;
         match self.backlog.map(|backlog| backlog.need(seen, queue, rate, cold_start, catch_up)) {
             Some(need) if need.replicas > planned => {

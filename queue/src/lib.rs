@@ -7,12 +7,18 @@
 //! ```
 //!
 //! A request is bound to a replica only when that replica has room, so one that starts later
-//! finds the whole backlog here.
+//! finds the whole backlog here. Flex requests go last; within a tier, tenants have fair shares;
+//! and of one tenant's requests, those that can still be on time go first.
 
+mod deferred;
+mod health;
 mod pace;
 mod replica;
+mod replicas;
 mod request;
+mod reserve;
 mod routing;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -22,19 +28,25 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use weir_metrics::{GatewayCounters, HeldLoad, Objective, Reading};
+use weir_metrics::{FlexLoad, GatewayCounters, HeldLoad, Objective, Reading, RequestTotals};
 
-use pace::Pace;
+use deferred::Deferred;
 pub use pace::Setback;
 pub use replica::Endpoint;
 use replica::{Replica, Shape};
+use replicas::Replicas;
 use request::Request;
-pub use request::{Demand, Ticket};
+pub use request::{Demand, Tenant, Ticket, Tier};
 pub use routing::Conversation;
 use routing::Homes;
+use shares::FairQueue;
+pub use shares::Resource;
 pub use verdict::{Ending, is_slow};
 pub use waiting::Backlog;
-use waiting::{Next, Waiting};
+use waiting::Next;
+
+/// More than any engine has waiting.
+const ANY_QUEUE_TOKENS: u64 = u32::MAX as u64;
 
 /// Where to send a request, and the value for its admission header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +57,9 @@ pub struct Offer {
 
 #[derive(Debug, Default)]
 pub struct Pool {
-    /// The ready replicas, and former ones that still have requests of ours, by address.
-    replicas: Vec<Replica>,
-    waiting: Waiting,
+    replicas: Replicas,
+    waiting: [FairQueue; Tier::ALL.len()],
+    deferred: Deferred,
     placed: FxHashMap<Ticket, (Request, SocketAddr)>,
     objective: Option<Objective>,
     prefill_price: PrefillPrice,
@@ -76,18 +88,17 @@ impl Pool {
 
     /// A replica that is no longer listed gets no more work. What it has, it may finish.
     pub fn set_replicas(&mut self, ready: &[Endpoint]) {
-        self.replicas.iter_mut().for_each(|replica| replica.ready = false);
-        for &endpoint in ready {
-            match self.replicas.binary_search_by_key(&endpoint.engine, Replica::address) {
-                Ok(place) => self.replicas[place].ready = true,
-                Err(place) => self.replicas.insert(place, Replica::new(endpoint)),
-            }
-        }
-        self.replicas.retain(|replica| !replica.is_drained());
+        self.replicas.set_ready(ready);
     }
 
     pub fn ready_replicas(&self) -> usize {
-        self.replicas.iter().filter(|replica| replica.ready).count()
+        self.replicas.ready().count()
+    }
+
+    /// The replicas that are out of rotation, because they fail while their peers serve.
+    pub fn ejected(&self, now: Instant) -> impl Iterator<Item = SocketAddr> {
+        let ejected = self.replicas.ready().filter(move |replica| replica.health.is_ejected(now));
+        ejected.map(Replica::address)
     }
 
     /// Without an objective, requests go in order of arrival and none is judged.
@@ -105,45 +116,53 @@ impl Pool {
         let weight = self.tickets_issued.min(Self::MEMORY) as f64;
         self.mean_request_tokens += (demand.tokens() as f64 - self.mean_request_tokens) / weight;
 
-        let found_no_replica = !self.replicas.iter().any(|replica| replica.ready);
-        let objective = self.objective.filter(|_| !found_no_replica);
+        let found_no_replica = self.replicas.ready().next().is_none();
+        let objective = self.objective_of(demand.tier).filter(|_| !found_no_replica);
         let size = demand.tokens() as f64 / self.mean_request_tokens;
-        let turn = now + objective.map_or(Duration::ZERO, |it| waiting::handicap(&it, size));
-        let ticket = Ticket { turn, number: self.tickets_issued };
-        self.counters.arrived = self.counters.arrived + demand.totals();
-        let request = Request {
-            demand,
-            arrived: now,
-            last_offered: now,
-            began: None,
-            failed_on: None,
-            found_no_replica,
+        let ticket = Ticket {
+            turn: now + objective.map_or(Duration::ZERO, |it| waiting::handicap(&it, size)),
+            number: self.tickets_issued,
+            tier: demand.tier,
+            tenant: demand.tenant.id,
         };
-        self.waiting.insert(ticket, request);
+        let GatewayCounters { arrived, flex_arrived, .. } = &mut self.counters;
+        count(&demand, arrived, flex_arrived);
+        let request = Request::new(demand, found_no_replica, now);
+        self.waiting[ticket.tier as usize].join(ticket, request, self.mean_request_tokens as u64);
         ticket
     }
 
     /// Places the next request, if a replica has room. Call it until it is `None`.
     pub fn dispatch(&mut self, now: Instant) -> Option<(Ticket, Offer)> {
+        while let Some((_, ticket)) = self.deferred.first().filter(|(due, _)| *due <= now) {
+            self.resume(ticket);
+        }
+        let has_waiting = |tier: &Tier| self.waiting[*tier as usize].backlog().requests > 0;
+        let tier = Tier::ALL.into_iter().find(has_waiting)?;
+        let (objective, waiting) = (self.objective_of(tier), &mut self.waiting[tier as usize]);
         let prefill = |demand: &Demand| self.prefill_price.time(demand);
-        let Next { ticket, request, gives_way } =
-            self.waiting.next(self.objective.as_ref(), prefill, now)?;
-        let has_room = |replica: &Replica| replica.has_room(&self.shape, gives_way, now);
-        let place = routing::choose(&self.replicas, request, &self.homes, has_room)?;
-        let replica = &mut self.replicas[place];
-        let engine = replica.address();
-        let mut request = self.waiting.remove(ticket)?;
-        request.last_offered = now;
-        replica.in_flight.add(&request.demand);
-        replica.pace.offered(now);
-        self.placed.insert(ticket, (request, engine));
-        let max_queue_tokens =
-            if gives_way { 0 } else { self.shape.queue_allowance(self.mean_request_tokens) };
-        Some((ticket, Offer { engine, max_queue_tokens }))
+        let Next { ticket, request, gives_way } = waiting.next(objective.as_ref(), prefill, now)?;
+        let gives_way = gives_way || tier == Tier::Flex;
+        let has_room = |replica: &Replica| replica.has_room(&self.shape, tier, gives_way, now);
+        let place = routing::choose(&self.replicas.0, request, &self.homes, has_room, now)?;
+
+        let replica = &mut self.replicas.0[place];
+        let request =
+            Request { last_offered: now, gave_way: gives_way, ..waiting.dispatch(ticket)? };
+        let max_queue_tokens = if gives_way {
+            0
+        } else if request.was_refused && replica.in_flight.has_none_waiting() {
+            ANY_QUEUE_TOKENS
+        } else {
+            self.shape.queue_allowance(self.mean_request_tokens)
+        };
+        replica.offer(&request, now);
+        self.placed.insert(ticket, (request, replica.address()));
+        Some((ticket, Offer { engine: replica.address(), max_queue_tokens }))
     }
 
     /// The replica sent a first token, or the start of an answer that is not streamed: it has the
-    /// prefix, and its queue moved.
+    /// prefix, its queue moved, and the request was not the reason why other replicas failed it.
     pub fn began(&mut self, ticket: Ticket, now: Instant) {
         let Some((request, engine)) = self.placed.get_mut(&ticket) else { return };
         if request.began.is_some() {
@@ -153,44 +172,83 @@ impl Pool {
         if let Some(conversation) = request.demand.conversation {
             self.homes.remember(conversation, *engine);
         }
-        if let Some(replica) = find(&mut self.replicas, *engine) {
-            replica.in_flight.begin(&request.demand);
-            replica.pace.answered();
+        if let Some(replica) = self.replicas.find(*engine) {
+            replica.begin(request);
         }
+        for failed in request.failed_on.drain(..).filter(|failed| failed != engine) {
+            self.replicas.blame(failed, now);
+        }
+    }
+
+    /// The replica broke off an answer that had begun, and so cannot be tried elsewhere.
+    pub fn broke(&mut self, ticket: Ticket, now: Instant) {
+        let Some((request, engine)) = self.placed.get(&ticket) else { return };
+        self.replicas.health(*engine, |health| {
+            health.errored(now);
+            health.failed_conversation = request.demand.conversation.map(|it| it.key);
+        });
+        self.replicas.blame(*engine, now);
     }
 
     /// Returns a placed request to the place in the queue that it had.
     pub fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
         let Some((mut request, engine)) = self.placed.remove(&ticket) else { return };
-        self.release(&request, engine, |pace| pace.set_back(setback, request.last_offered, now));
-        request.began = None;
-        if setback != Setback::Full {
-            request.failed_on = Some(engine);
+        let may_be_its_own_fault = request.was_refused && self.deferred.count() < deferred::FEW;
+        let setback = match setback {
+            Setback::Declined if !may_be_its_own_fault => Setback::Full,
+            setback => setback,
+        };
+        if matches!(setback, Setback::Down | Setback::Errored) {
+            self.replicas.health(engine, |health| health.errored(now));
         }
-        self.waiting.insert(ticket, request);
+        self.replicas.release(&request, engine, Some(setback), now);
+        request.began = None;
+        match setback {
+            Setback::Full | Setback::Declined => request.was_refused = true,
+            _ if request.failed_on.contains(&engine) => {}
+            _ => request.failed_on.push(engine),
+        }
+        match setback {
+            Setback::Declined | Setback::UnknownModel => self.deferred.insert(ticket, request, now),
+            _ => self.waiting[ticket.tier as usize].put_back(ticket, request),
+        }
     }
 
     pub fn leave(&mut self, ticket: Ticket, ending: Ending, now: Instant) {
+        self.resume(ticket);
         let (request, placed) = if let Some((request, engine)) = self.placed.remove(&ticket) {
-            self.release(&request, engine, Pace::room_made);
+            self.end_on_replica(ticket, &request, engine, ending, now);
             (request, true)
-        } else if let Some(request) = self.waiting.remove(ticket) {
+        } else if let Some(request) = self.waiting[ticket.tier as usize].cancel(ticket) {
             (request, false)
         } else {
             return;
         };
         if request.began.is_none() {
-            self.counters.abandoned = self.counters.abandoned + request.demand.totals();
+            let GatewayCounters { abandoned, flex_abandoned, .. } = &mut self.counters;
+            count(&request.demand, abandoned, flex_abandoned);
         }
-        if let Some(objective) = &self.objective {
+        if let Some(objective) = self.objective_of(ticket.tier) {
             let prefill = self.prefill_price.time(&request.demand);
-            let outcome = verdict::judge(objective, &request, placed, prefill, ending, now);
+            let outcome = verdict::judge(&objective, &request, placed, prefill, ending, now);
             self.counters.outcomes = self.counters.outcomes + outcome;
         }
     }
 
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
-        self.waiting.contains(ticket)
+        self.waiting[ticket.tier as usize].contains(ticket) || self.deferred.contains(ticket)
+    }
+
+    /// The request to refuse when the queue is full: the newest of the tenant that holds most, in
+    /// the tier that holds most.
+    pub fn first_to_refuse(&self, resource: Resource) -> Option<Ticket> {
+        let tier = self.waiting.iter().max_by_key(|tier| resource.held_by(&tier.backlog()))?;
+        tier.last_of_largest(resource)
+    }
+
+    /// How long the oldest request of this one's tenant and tier has waited.
+    pub fn longest_wait_beside(&self, ticket: Ticket, now: Instant) -> Duration {
+        self.waiting[ticket.tier as usize].longest_wait_of(ticket.tenant, now)
     }
 
     /// When the passing of time alone may let a waiting request go.
@@ -198,8 +256,8 @@ impl Pool {
         if self.backlog().requests == 0 {
             return None;
         }
-        let replicas = self.replicas.iter().filter(|replica| replica.ready);
-        replicas.filter_map(|replica| replica.pace.closed_until(now)).min()
+        let replicas = self.replicas.ready().filter_map(|replica| replica.next_chance(now));
+        replicas.chain(self.deferred.first().map(|(due, _)| due)).min()
     }
 
     /// The replicas whose sidecars should be asked now. Each must be answered by `observe`.
@@ -207,7 +265,8 @@ impl Pool {
         if self.backlog().requests == 0 && self.placed.is_empty() {
             return Vec::new();
         }
-        self.replicas.iter_mut().filter_map(Replica::ask).collect()
+        let has_flex = self.has_had_flex();
+        self.replicas.0.iter_mut().filter_map(|replica| replica.ask(has_flex)).collect()
     }
 
     pub fn observe(&mut self, engine: SocketAddr, reading: Option<&Reading>) {
@@ -215,40 +274,83 @@ impl Pool {
         if let Some(reading) = reading {
             self.shape.learn(reading);
         }
-        if let Some(replica) = find(&mut self.replicas, engine) {
+        if let Some(replica) = self.replicas.find(engine) {
             replica.observe(reading, &self.shape);
         }
     }
 
     pub fn backlog(&self) -> Backlog {
-        self.waiting.backlog()
+        self.backlog_of(Tier::Default) + self.backlog_of(Tier::Flex)
     }
 
-    /// `None` until the first request.
-    pub fn load(&self, now: Instant) -> Option<HeldLoad> {
+    /// `None` until the first request. `max_wait` is how long the caller lets a request wait.
+    pub fn load(&self, max_wait: Duration, now: Instant) -> Option<HeldLoad> {
         let backlog = self.backlog();
+        let longest_wait = |tier: Tier| self.waiting[tier as usize].longest_wait(now).as_secs_f64();
         (self.tickets_issued > 0).then(|| HeldLoad {
             prefill_tokens_in_queue: backlog.prefill_tokens as f64,
             decode_tokens_in_queue: backlog.decode_tokens as f64,
             requests_waiting: backlog.requests as f64,
             requests_in_flight: self.placed.len() as f64,
-            longest_wait_seconds: self.waiting.longest_wait(now).as_secs_f64(),
+            longest_wait_seconds: longest_wait(Tier::Default),
             counters: Some(self.counters),
+            flex: self.has_had_flex().then(|| FlexLoad {
+                waiting: self.backlog_of(Tier::Flex).totals(),
+                longest_wait_seconds: longest_wait(Tier::Flex),
+                max_wait_seconds: max_wait.as_secs_f64(),
+            }),
+            ..HeldLoad::default()
         })
     }
 
-    /// Takes a request off its replica, and tells the replica's pace why.
-    fn release(&mut self, request: &Request, engine: SocketAddr, tell: impl FnOnce(&mut Pace)) {
-        let Some(replica) = find(&mut self.replicas, engine) else { return };
-        replica.in_flight.remove(&request.demand, request.began.is_some());
-        tell(&mut replica.pace);
-        if replica.is_drained() {
-            self.replicas.retain(|replica| !replica.is_drained());
+    fn end_on_replica(
+        &mut self,
+        ticket: Ticket,
+        request: &Request,
+        engine: SocketAddr,
+        ending: Ending,
+        now: Instant,
+    ) {
+        let Demand { sequences, decode_tokens, .. } = request.demand;
+        let mut extra_tokens = 0;
+        if let Ending::Served { output_tokens } = ending {
+            self.replicas.health(engine, |health| health.served(now));
+            let generated =
+                output_tokens.map_or(decode_tokens, |each| each.saturating_mul(sequences));
+            extra_tokens = generated.min(u32::MAX.into()) as i64 - decode_tokens as i64;
         }
+        self.replicas.release(request, engine, None, now);
+        self.waiting[ticket.tier as usize].settle(ticket, &request.demand, extra_tokens);
+        // A full replica may have been the reason after all, and now it has room.
+        for _ in 0..deferred::FEW {
+            let Some((_, ticket)) = self.deferred.first() else { break };
+            self.resume(ticket);
+        }
+    }
+
+    fn resume(&mut self, ticket: Ticket) {
+        if let Some(request) = self.deferred.remove(ticket) {
+            self.waiting[ticket.tier as usize].put_back(ticket, request);
+        }
+    }
+
+    fn objective_of(&self, tier: Tier) -> Option<Objective> {
+        self.objective.filter(|_| tier != Tier::Flex)
+    }
+
+    fn backlog_of(&self, tier: Tier) -> Backlog {
+        self.waiting[tier as usize].backlog() + self.deferred.backlog(tier)
+    }
+
+    fn has_had_flex(&self) -> bool {
+        self.counters.flex_arrived.requests > 0.0
     }
 }
 
-/// Choosing a replica looks at each of them too, and this is quicker than a map for a usual fleet.
-fn find(replicas: &mut [Replica], engine: SocketAddr) -> Option<&mut Replica> {
-    replicas.iter_mut().find(|replica| replica.address() == engine)
+fn count(demand: &Demand, all: &mut RequestTotals, flex: &mut RequestTotals) {
+    let totals = Backlog::of(demand).totals();
+    *all = *all + totals;
+    if demand.tier == Tier::Flex {
+        *flex = *flex + totals;
+    }
 }

@@ -12,6 +12,10 @@ use std::time::{Duration, Instant};
 pub enum Setback {
     /// It has enough waiting work.
     Full,
+    /// It said no, and not why. Either it is full, or it will not take this request.
+    Declined,
+    /// It does not know the request's model yet, as during a rollout.
+    UnknownModel,
     /// It could not be reached, is shutting down, or dropped the connection.
     Down,
     /// It answered with a server error. The request may be to blame, so nobody else waits.
@@ -90,7 +94,9 @@ impl Pace {
         let shortest = match setback {
             Setback::Full => FULL_PAUSE,
             Setback::Down => DOWN_PAUSE,
-            Setback::Errored => return self.room_made(),
+            Setback::Errored | Setback::Declined | Setback::UnknownModel => {
+                return self.room_made();
+            }
         };
         if setback == Setback::Full {
             self.round = (2 * (now - offered)).clamp(SHORTEST_ROUND, LONGEST_ROUND);

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use weir_metrics::Reading;
 
-use crate::pace::Pace;
-use crate::request::Demand;
+use crate::health::Health;
+use crate::pace::{Pace, Setback};
+use crate::request::{Demand, Request, Tier};
+use crate::reserve::FlexLimit;
 
 /// Where a ready pod listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,8 @@ const USUAL_STEP_TOKENS: f64 = 8192.0;
 pub(crate) struct InFlight {
     pub(crate) requests: u64,
     pub(crate) tokens: u64,
-    sequences: u64,
+    pub(crate) sequences: u64,
+    pub(crate) flex_tokens: u64,
     decode_tokens: u64,
     /// Sequences whose answers have begun, and so are known to run.
     answering: u64,
@@ -42,6 +45,7 @@ impl InFlight {
         self.requests += 1;
         self.tokens += demand.tokens();
         self.sequences += demand.sequences;
+        self.flex_tokens += flex_tokens(demand);
         self.decode_tokens += demand.decode_tokens;
     }
 
@@ -53,9 +57,20 @@ impl InFlight {
         self.requests -= 1;
         self.tokens -= demand.tokens();
         self.sequences -= demand.sequences;
+        self.flex_tokens -= flex_tokens(demand);
         self.decode_tokens -= demand.decode_tokens;
         self.answering -= if had_begun { demand.sequences } else { 0 };
     }
+
+    /// Whatever waits in the engine is another gateway's, which could keep it full for ever. So
+    /// each gateway may have one request waiting there, however much else does.
+    pub(crate) fn has_none_waiting(&self) -> bool {
+        self.answering == self.sequences
+    }
+}
+
+fn flex_tokens(demand: &Demand) -> u64 {
+    if demand.tier == Tier::Flex { demand.tokens() } else { 0 }
 }
 
 #[derive(Debug)]
@@ -63,7 +78,11 @@ pub(crate) struct Replica {
     endpoint: Endpoint,
     pub(crate) ready: bool,
     pub(crate) in_flight: InFlight,
-    pub(crate) pace: Pace,
+    pub(crate) health: Health,
+    pace: Pace,
+    /// For the requests that give way. They are refused first, which must not hold up the others.
+    spare_pace: Pace,
+    flex_limit: FlexLimit,
     /// The most sequences in flight by the last reading, for an engine that takes whatever it is
     /// sent.
     cap: f64,
@@ -82,7 +101,10 @@ impl Replica {
             endpoint,
             ready: true,
             in_flight: InFlight::default(),
+            health: Health::default(),
             pace: Pace::default(),
+            spare_pace: Pace::default(),
+            flex_limit: FlexLimit::blind(1.0),
             cap: FIRST_CAP,
             keeping_up: true,
             others: 0.0,
@@ -97,10 +119,57 @@ impl Replica {
     }
 
     /// A request that `gives_way` is not sent to wait in an engine.
-    pub(crate) fn has_room(&self, shape: &Shape, gives_way: bool, now: Instant) -> bool {
+    pub(crate) fn has_room(
+        &self,
+        shape: &Shape,
+        tier: Tier,
+        gives_way: bool,
+        now: Instant,
+    ) -> bool {
+        let has_place = || match gives_way {
+            true => self.keeping_up && self.is_under_cap(shape),
+            false => {
+                self.is_under_cap(shape) || self.others > 0.0 && self.in_flight.has_none_waiting()
+            }
+        };
         self.ready
-            && (self.endpoint.admits || (self.keeping_up || !gives_way) && self.is_under_cap(shape))
+            && (self.endpoint.admits || has_place())
+            && (tier != Tier::Flex || self.flex_limit.has_room(&self.in_flight))
             && self.pace.closed_until(now).is_none()
+            && (!gives_way || self.spare_pace.closed_until(now).is_none())
+            && self.health.closed_until(now).is_none()
+    }
+
+    /// When the passing of time alone may give it room.
+    pub(crate) fn next_chance(&self, now: Instant) -> Option<Instant> {
+        let paces = [&self.pace, &self.spare_pace].map(|pace| pace.closed_until(now));
+        paces.into_iter().flatten().chain(self.health.closed_until(now)).min()
+    }
+
+    pub(crate) fn offer(&mut self, request: &Request, now: Instant) {
+        self.in_flight.add(&request.demand);
+        self.health.offered(now);
+        self.pace_of(request).offered(now);
+    }
+
+    pub(crate) fn begin(&mut self, request: &Request) {
+        self.in_flight.begin(&request.demand);
+        self.pace.answered();
+        self.spare_pace.answered();
+    }
+
+    /// The request has ended, or met a setback.
+    pub(crate) fn release(&mut self, request: &Request, setback: Option<Setback>, now: Instant) {
+        self.in_flight.remove(&request.demand, request.began.is_some());
+        match setback {
+            Some(Setback::Down) => self.pace.set_back(Setback::Down, request.last_offered, now),
+            Some(setback) => self.pace_of(request).set_back(setback, request.last_offered, now),
+            None => [&mut self.pace, &mut self.spare_pace].into_iter().for_each(Pace::room_made),
+        }
+    }
+
+    fn pace_of(&mut self, request: &Request) -> &mut Pace {
+        if request.gave_way { &mut self.spare_pace } else { &mut self.pace }
     }
 
     /// Readings come too seldom to open the cap for a burst. So each answer that begins opens it
@@ -121,9 +190,10 @@ impl Replica {
         !self.ready && self.in_flight.requests == 0
     }
 
-    /// An engine that admits is asked only for its shape, which never changes.
-    pub(crate) fn ask(&mut self) -> Option<Endpoint> {
-        let known = self.endpoint.admits && self.has_reported;
+    /// An engine that admits is asked only for its shape, which never changes, or for the room that
+    /// flex requests may take.
+    pub(crate) fn ask(&mut self, has_flex: bool) -> Option<Endpoint> {
+        let known = self.endpoint.admits && self.has_reported && !has_flex;
         let due = self.ready && !self.asking && !known;
         self.asking |= due;
         due.then_some(self.endpoint)
@@ -132,7 +202,10 @@ impl Replica {
     pub(crate) fn observe(&mut self, reading: Option<&Reading>, shape: &Shape) {
         self.asking = false;
         match reading {
-            Some(&Reading { requests_running: running, requests_waiting: waiting, .. }) => {
+            Some(
+                reading @ &Reading { requests_running: running, requests_waiting: waiting, .. },
+            ) => {
+                self.flex_limit = FlexLimit::new(reading, &self.in_flight, shape);
                 self.has_reported = true;
                 self.readings_missed = 0;
                 self.keeping_up = waiting == 0.0 || running == 0.0;
@@ -141,7 +214,10 @@ impl Replica {
                 self.cap = shape.cap(running, self.keeping_up) - self.others;
             }
             None if self.readings_missed < PATIENCE => self.readings_missed += 1,
-            None => self.cap = self.cap.max(BLIND_CAP),
+            None => {
+                self.cap = self.cap.max(BLIND_CAP);
+                self.flex_limit = FlexLimit::blind(shape.sequences());
+            }
         }
     }
 }
@@ -151,7 +227,7 @@ impl Replica {
 pub(crate) struct Shape {
     step_tokens: Option<f64>,
     max_sequences: Option<f64>,
-    token_capacity: Option<f64>,
+    pub(crate) token_capacity: Option<f64>,
     /// The most that one has run with none waiting, or what it ran when some last did.
     most_running: f64,
 }
@@ -163,6 +239,10 @@ impl Shape {
         self.token_capacity = reading.token_capacity.or(self.token_capacity);
         let kept = if reading.requests_waiting > 0.0 { 0.0 } else { self.most_running };
         self.most_running = reading.requests_running.max(kept);
+    }
+
+    pub(crate) fn sequences(&self) -> f64 {
+        self.max_sequences.unwrap_or(BLIND_CAP)
     }
 
     /// Double the running count while nothing waits, and just above it once something does.

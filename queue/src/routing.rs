@@ -1,9 +1,10 @@
 //! Which replica gets a request: the one with the fewest tokens in flight, or the one that
-//! has its prefix, unless that one is overloaded.
+//! has its prefix, unless that one is overloaded. Replicas that are in doubt come last.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use crate::replica::Replica;
 use crate::request::Request;
@@ -47,22 +48,19 @@ pub(crate) fn choose(
     request: &Request,
     homes: &Homes,
     has_room: impl Fn(&Replica) -> bool,
+    now: Instant,
 ) -> Option<usize> {
-    // A request returns to the replica that failed it only when no other has room, since
-    // waiting for a better one would hold up the whole line.
-    let has_choice = |failed: &_| replicas.iter().any(|r| r.address() != *failed && has_room(r));
-    let avoided = request.failed_on.filter(has_choice);
-    let is_candidate = |replica: &Replica| Some(replica.address()) != avoided && has_room(replica);
-
-    let (mut idlest, mut least) = (None, u64::MAX);
+    let mut best = None;
     for (place, replica) in replicas.iter().enumerate() {
-        if replica.in_flight.tokens < least && is_candidate(replica) {
-            (idlest, least) = (Some(place), replica.in_flight.tokens);
+        let key = (Doubt::of(replica, request, now), replica.in_flight.tokens, place);
+        if best.is_none_or(|best| key < best) && has_room(replica) {
+            best = Some(key);
         }
     }
-    let (Some(_), Some(conversation)) = (idlest, request.demand.conversation) else {
-        return idlest;
-    };
+    let (doubt, least, idlest) = best?;
+    let Some(conversation) = request.demand.conversation else { return Some(idlest) };
+    let is_candidate =
+        |replica: &Replica| Doubt::of(replica, request, now) == doubt && has_room(replica);
 
     let home = homes.of(conversation);
     let prefix_is_cached = home.is_some() || conversation.continued;
@@ -73,6 +71,37 @@ pub(crate) fn choose(
     });
     let preference = |engine| (Some(engine) == home, rank(conversation, engine));
     candidates.max_by_key(|(_, replica)| preference(replica.address())).map(|(place, _)| place)
+}
+
+/// The least is chosen. A request goes to a doubtful replica when no other has room, since waiting
+/// for a better one would hold up the whole line.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    ProbeIsDue,
+    /// The replica's recent errors count for a request that has met one already.
+    None {
+        errors: u32,
+    },
+    Suspect,
+    FailedThisRequest,
+}
+
+impl Doubt {
+    fn of(replica: &Replica, request: &Request, now: Instant) -> Self {
+        let (health, is_retry) = (&replica.health, !request.failed_on.is_empty());
+        let conversation = request.demand.conversation.map(|conversation| conversation.key);
+        if request.failed_on.contains(&replica.address()) {
+            Self::FailedThisRequest
+        } else if health.is_probe_due(now) && !is_retry {
+            Self::ProbeIsDue
+        } else if health.is_suspect()
+            || conversation.is_some() && conversation == health.failed_conversation
+        {
+            Self::Suspect
+        } else {
+            Self::None { errors: if is_retry { health.errors } else { 0 } }
+        }
+    }
 }
 
 /// Rendezvous hashing: gateways that have never met rank the replicas alike.

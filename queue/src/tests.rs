@@ -13,6 +13,7 @@ use super::*;
 
 const LATER: Duration = Duration::from_secs(2);
 const DEADLINE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_mins(10);
 const MOMENT: Duration = Duration::from_millis(1);
 
 fn address(replica: u8) -> SocketAddr {
@@ -278,9 +279,9 @@ fn a_request_counts_as_abandoned_if_it_leaves_before_its_answer_begins() {
     bench.pool.leave(held[1], Ending::Cancelled, bench.now);
     bench.offers();
     bench.pool.leave(held[0], Ending::Cancelled, bench.now);
-    let counters = bench.pool.load(bench.now).unwrap().counters.unwrap();
+    let counters = bench.pool.load(MAX_WAIT, bench.now).unwrap().counters.unwrap();
     assert_eq!((counters.arrived.requests, counters.arrived.prefill_tokens), (4.0, 396.0));
-    assert_eq!(counters.abandoned, tokens(100).totals() * 2.0);
+    assert_eq!(counters.abandoned, Backlog::of(&tokens(100)).totals() * 2.0);
 }
 
 #[test]
@@ -326,6 +327,7 @@ fn happening() -> impl Strategy<Value = Happening> {
             bytes: 4 * prefill_tokens,
             streamed: true,
             conversation: conversation.map(|(key, continued)| Conversation { key, continued }),
+            ..Demand::default()
         },
     );
     let setback = prop::sample::select(vec![Setback::Full, Setback::Down, Setback::Errored]);
@@ -341,12 +343,20 @@ fn happening() -> impl Strategy<Value = Happening> {
 }
 
 fn assert_totals_match_a_recount(pool: &Pool) {
-    let tokens: u64 = pool.waiting.iter().map(|(_, request)| request.demand.tokens()).sum();
+    let tokens: u64 = pool
+        .waiting
+        .iter()
+        .flat_map(FairQueue::iter)
+        .map(|(_, request)| request.demand.tokens())
+        .sum();
     let Backlog { requests, .. } = pool.backlog();
-    assert_eq!((pool.backlog().tokens(), requests), (tokens, pool.waiting.iter().count() as u64));
-    let engines: Vec<_> = pool.replicas.iter().map(Replica::address).collect();
+    assert_eq!(
+        (pool.backlog().tokens(), requests),
+        (tokens, pool.waiting.iter().flat_map(FairQueue::iter).count() as u64)
+    );
+    let engines: Vec<_> = pool.replicas.0.iter().map(Replica::address).collect();
     assert!(pool.placed.values().all(|(_, engine)| engines.contains(engine)));
-    for (engine, replica) in engines.iter().zip(&pool.replicas) {
+    for (engine, replica) in engines.iter().zip(&pool.replicas.0) {
         let mut in_flight = replica::InFlight::default();
         for (entry, _) in pool.placed.values().filter(|(_, placed_on)| placed_on == engine) {
             in_flight.add(&entry.demand);
@@ -386,10 +396,10 @@ proptest! {
             }
             for (ticket, offer) in bench.offers() {
                 prop_assert!(fleet.iter().any(|endpoint| endpoint.engine == offer.engine));
-                prop_assert!(bench.pool.waiting.iter().all(|(behind, _)| *behind > ticket));
+                prop_assert!(bench.pool.waiting.iter().flat_map(FairQueue::iter).all(|(behind, _)| *behind > ticket));
             }
             let Bench { pool, now } = &bench;
-            let room = pool.replicas.iter().any(|replica| replica.has_room(&pool.shape, false, *now));
+            let room = pool.replicas.0.iter().any(|replica| replica.has_room(&pool.shape, Tier::Default, false, *now));
             prop_assert!(pool.backlog().requests == 0 || !room, "a request waits beside a free replica");
             prop_assert_eq!(pool.backlog().requests as usize + pool.placed.len(), alive.len());
             assert_totals_match_a_recount(pool);
@@ -404,7 +414,7 @@ proptest! {
             ended.into_iter().for_each(|ticket| pool.leave(ticket, Ending::Cancelled, *now));
         }
         assert_totals_match_a_recount(&bench.pool);
-        let load = bench.pool.load(bench.now).unwrap_or_default();
+        let load = bench.pool.load(MAX_WAIT, bench.now).unwrap_or_default();
         prop_assert_eq!(HeldLoad { counters: None, ..load }, HeldLoad::default());
     }
 }

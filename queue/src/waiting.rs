@@ -1,13 +1,14 @@
-//! The requests that wait for a replica, and which of them is next.
+//! One tenant's waiting requests, and which of them is next.
 //!
 //! In order of arrival, an overload of a tenth soon makes every request late. So under an
 //! objective a request that can no longer be on time steps aside for those that can, until it has
 //! waited `max_late_wait`.
 
 use std::collections::BTreeMap;
+use std::ops::{Add, Sub};
 use std::time::{Duration, Instant};
 
-use weir_metrics::Objective;
+use weir_metrics::{Objective, RequestTotals};
 
 use crate::request::{Demand, Request, Ticket};
 
@@ -32,18 +33,42 @@ impl Backlog {
         self.prefill_tokens + self.decode_tokens
     }
 
-    fn add(&mut self, demand: &Demand) {
-        self.requests += 1;
-        self.prefill_tokens += demand.prefill_tokens;
-        self.decode_tokens += demand.decode_tokens;
-        self.bytes += demand.bytes;
+    pub(crate) fn of(demand: &Demand) -> Self {
+        let Demand { prefill_tokens, decode_tokens, bytes, .. } = *demand;
+        Self { requests: 1, prefill_tokens, decode_tokens, bytes }
     }
 
-    fn remove(&mut self, demand: &Demand) {
-        self.requests -= 1;
-        self.prefill_tokens -= demand.prefill_tokens;
-        self.decode_tokens -= demand.decode_tokens;
-        self.bytes -= demand.bytes;
+    pub(crate) fn totals(&self) -> RequestTotals {
+        RequestTotals {
+            requests: self.requests as f64,
+            prefill_tokens: self.prefill_tokens as f64,
+            decode_tokens: self.decode_tokens as f64,
+        }
+    }
+
+    fn zip_with(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            requests: join(self.requests, other.requests),
+            prefill_tokens: join(self.prefill_tokens, other.prefill_tokens),
+            decode_tokens: join(self.decode_tokens, other.decode_tokens),
+            bytes: join(self.bytes, other.bytes),
+        }
+    }
+}
+
+impl Add for Backlog {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip_with(other, u64::add)
+    }
+}
+
+impl Sub for Backlog {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip_with(other, u64::sub)
     }
 }
 
@@ -64,18 +89,31 @@ pub(crate) struct Next<'a> {
 
 impl Waiting {
     pub(crate) fn insert(&mut self, ticket: Ticket, request: Request) {
-        self.backlog.add(&request.demand);
+        self.backlog = self.backlog + Backlog::of(&request.demand);
         self.in_order.insert(ticket, request);
     }
 
     pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<Request> {
         let request = self.in_order.remove(&ticket).or_else(|| self.late.remove(&ticket))?;
-        self.backlog.remove(&request.demand);
+        self.backlog = self.backlog - Backlog::of(&request.demand);
         Some(request)
     }
 
     pub(crate) fn contains(&self, ticket: Ticket) -> bool {
         self.in_order.contains_key(&ticket) || self.late.contains_key(&ticket)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.backlog.requests == 0
+    }
+
+    /// As of the last `set_late_ones_aside`.
+    pub(crate) fn has_on_time(&self) -> bool {
+        !self.in_order.is_empty()
+    }
+
+    pub(crate) fn newest(&self) -> Option<Ticket> {
+        self.in_order.keys().next_back().max(self.late.keys().next_back()).copied()
     }
 
     #[cfg(test)]
@@ -93,26 +131,28 @@ impl Waiting {
     }
 
     /// `prefill` estimates the time that a request takes from its dispatch to its first token.
-    pub(crate) fn next(
+    pub(crate) fn set_late_ones_aside(
         &mut self,
         objective: Option<&Objective>,
         prefill: impl Fn(&Demand) -> Duration,
         now: Instant,
-    ) -> Option<Next<'_>> {
-        let max_late_wait = objective.map_or(Duration::ZERO, |it| it.max_late_wait);
-        if let Some(deadline) = objective.map(|it| it.time_to_first_token) {
-            // A prompt that is too long to be on time anywhere still gets its turn.
-            let is_late = |request: &Request| {
-                now - request.arrived + prefill(&request.demand).min(deadline / 2) > deadline
-            };
-            while let Some(first) = self.in_order.first_entry()
-                && !first.get().found_no_replica
-                && is_late(first.get())
-            {
-                let (ticket, request) = first.remove_entry();
-                self.late.insert(ticket, request);
-            }
+    ) {
+        let Some(deadline) = objective.map(|it| it.time_to_first_token) else { return };
+        // A prompt that is too long to be on time anywhere still gets its turn.
+        let is_late = |request: &Request| {
+            now - request.arrived + prefill(&request.demand).min(deadline / 2) > deadline
+        };
+        while let Some(first) = self.in_order.first_entry()
+            && !first.get().found_no_replica
+            && is_late(first.get())
+        {
+            let (ticket, request) = first.remove_entry();
+            self.late.insert(ticket, request);
         }
+    }
+
+    pub(crate) fn next(&self, objective: Option<&Objective>, now: Instant) -> Option<Next<'_>> {
+        let max_late_wait = objective.map_or(Duration::ZERO, |it| it.max_late_wait);
         let (in_order, late) = (self.in_order.first_key_value(), self.late.first_key_value());
         let is_due = late.is_some_and(|(_, request)| now - request.arrived >= max_late_wait);
         let (&ticket, request) = match is_due {

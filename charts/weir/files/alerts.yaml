@@ -13,6 +13,8 @@ groups:
       - alert: WeirQueueOverTarget
         expr: |
           sum by (namespace, model) (max by (namespace, model, location) (weir_model_tokens_in_queue))
+            - (sum by (namespace, model) (weir_gateway_flex_tokens_in_queue)
+              or 0 * max by (namespace, model) (weir_model_target_tokens_in_queue))
             > max by (namespace, model) (weir_model_target_tokens_in_queue)
               * max by (namespace, model) (weir_model_replicas{state="ready"})
         for: 15m

@@ -45,6 +45,17 @@ spec:
           spec:
             description: The model to serve, how to run it, and how many replicas it may have.
             properties:
+              adapterNames:
+                description: |-
+                  Further names that the engine serves by its own flags, such as LoRA adapters. The gateway
+                  routes them to this Model, and the engine is not told of them.
+                items:
+                  maxLength: 253
+                  pattern: ^[A-Za-z0-9_][A-Za-z0-9_.:/@+-]*$
+                  type: string
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: set
               autoscaling:
                 description: Scale on tokens in queue, between these limits.
                 nullable: true

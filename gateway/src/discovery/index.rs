@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use weir_crds::{
     ENGINE_CONTAINER, ENGINE_PORT, GuardedModel, Model, ModelKey, ModelStatus, Objective,
-    SIDECAR_CONTAINER, SIDECAR_PORT, served_name_owners,
+    SIDECAR_CONTAINER, SIDECAR_PORT, Source, served_name_owners,
 };
 use weir_queue::Endpoint;
 
@@ -17,17 +17,19 @@ pub(super) type ObjectName = (String, String);
 
 pub(super) enum Change {
     Model(ModelKey, Option<Box<Model>>),
-    Pod(ObjectName, Option<ReadyPod>),
+    Pod(ObjectName, Option<ServingPod>),
     /// One watch has delivered its first whole list.
     Listed,
     Nothing,
 }
 
+/// A pod that is Ready, or that finishes its requests.
 #[derive(Clone, PartialEq)]
-pub(super) struct ReadyPod {
+pub(super) struct ServingPod {
     model: ModelKey,
     engine: SocketAddr,
     sidecar: SocketAddr,
+    is_draining: bool,
 }
 
 impl Change {
@@ -47,17 +49,17 @@ impl Change {
     }
 
     pub(super) fn pod(name: ObjectName, pod: Option<Pod>) -> Self {
-        Self::Pod(name, pod.as_ref().and_then(ReadyPod::of))
+        Self::Pod(name, pod.as_ref().and_then(ServingPod::of))
     }
 }
 
-impl ReadyPod {
-    /// A pod that is being deleted stays Ready while it drains, and must get nothing new.
+impl ServingPod {
     fn of(pod: &Pod) -> Option<Self> {
         let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
         let ready =
             status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True");
-        if !ready || pod.metadata.deletion_timestamp.is_some() {
+        let is_draining = pod.metadata.deletion_timestamp.is_some();
+        if !ready && !is_draining {
             return None;
         }
         let ip: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
@@ -65,6 +67,7 @@ impl ReadyPod {
             model: ModelKey::of_labelled(&pod.metadata)?,
             engine: (ip, port(spec, ENGINE_CONTAINER, "http").unwrap_or(ENGINE_PORT)).into(),
             sidecar: (ip, port(spec, SIDECAR_CONTAINER, "metrics").unwrap_or(SIDECAR_PORT)).into(),
+            is_draining,
         })
     }
 }
@@ -77,7 +80,7 @@ fn port(spec: &PodSpec, container: &str, name: &str) -> Option<u16> {
 
 pub(super) struct Index {
     models: HashMap<ModelKey, Box<Model>>,
-    pods: HashMap<ObjectName, ReadyPod>,
+    pods: HashMap<ObjectName, ServingPod>,
     lists_awaited: usize,
     /// The Models that have come, gone, or changed their replicas since `publish`.
     stale_models: HashSet<ModelKey>,
@@ -140,8 +143,11 @@ impl Index {
     fn publish_settings(&mut self, directory: &Directory) {
         for key in self.stale_settings.drain() {
             let Some(model) = self.models.get(&key) else { continue };
-            let QueueSettings { objective, prefill_token_seconds } = QueueSettings::of(model);
-            directory.open(&key).update(|pool| {
+            let QueueSettings { objective, prefill_token_seconds, is_rolling_out } =
+                QueueSettings::of(model);
+            let queue = directory.open(&key);
+            queue.set_rolling_out(is_rolling_out);
+            queue.update(|pool| {
                 pool.set_objective(objective);
                 pool.set_prefill_token_seconds(prefill_token_seconds);
             });
@@ -163,15 +169,17 @@ impl Index {
             };
             let admits = model.spec.engine.kind.engine().admits();
             let endpoint =
-                |pod: &ReadyPod| Endpoint { engine: pod.engine, sidecar: pod.sidecar, admits };
-            let endpoints: Vec<_> = pods.into_iter().map(endpoint).collect();
-            directory.open(&key).update(|pool| pool.set_replicas(&endpoints));
+                |pod: &&ServingPod| Endpoint { engine: pod.engine, sidecar: pod.sidecar, admits };
+            let ready: Vec<_> = pods.iter().filter(|pod| !pod.is_draining).map(endpoint).collect();
+            directory.open(&key).set_replicas(&ready, pods.iter().map(|pod| pod.engine).collect());
         }
     }
 
     fn publish_names(&self, directory: &Directory) {
         let owners = served_name_owners(self.models.values().map(Box::as_ref));
-        let listing = |model: &Model| Listing {
+        let listing = |name: &str, model: &Model| Listing {
+            root: root(model),
+            parent: parent(model, name),
             queue: directory.open(&model.key()),
             created: model
                 .metadata
@@ -179,16 +187,31 @@ impl Index {
                 .as_ref()
                 .map_or(0, |time| time.0.as_second()),
         };
-        let names = owners.into_iter().map(|(name, model)| (name.to_owned(), listing(model)));
+        let names = owners.into_iter().map(|(name, model)| (name.to_owned(), listing(name, model)));
         directory.set_names(names.collect());
     }
 }
 
-/// All that decides the order of a Model's queue, and how its requests are judged.
+/// The repository on the hub, by which clients find the tokenizer.
+fn root(model: &Model) -> Option<String> {
+    match model.spec.source.parse().ok()? {
+        Source::Hub { repository, .. } => Some(repository),
+        Source::Volume { .. } => None,
+    }
+}
+
+fn parent(model: &Model, name: &str) -> Option<String> {
+    let served = model.served_names();
+    served.first().filter(|_| served.iter().all(|served| served != name)).cloned()
+}
+
+/// All that decides the order of a Model's queue, and how its answers are judged.
 #[derive(PartialEq)]
 struct QueueSettings {
     objective: Option<weir_metrics::Objective>,
     prefill_token_seconds: Option<f64>,
+    /// Some pods may not know all of its names yet.
+    is_rolling_out: bool,
 }
 
 impl QueueSettings {
@@ -199,6 +222,10 @@ impl QueueSettings {
                 .status
                 .as_ref()
                 .and_then(ModelStatus::prefill_token_seconds),
+            is_rolling_out: model.status.as_ref().is_some_and(|status| {
+                status.observed_generation < model.metadata.generation
+                    || status.updated_replicas < status.replicas
+            }),
         }
     }
 }
@@ -206,5 +233,6 @@ impl QueueSettings {
 /// All that decides which names a Model answers to.
 fn claim(model: &Model) -> impl PartialEq {
     let granted = model.status.as_ref().map(|status| &status.served_names);
-    (model.served_names(), granted, &model.metadata.creation_timestamp)
+    let names = (model.served_names(), &model.spec.adapter_names);
+    (names, granted, &model.metadata.creation_timestamp, &model.spec.source)
 }

@@ -137,6 +137,7 @@ impl Facts<'_> {
             self.failed_rollout().or_else(|| self.failure(|_| true)),
             blocked.map(|(_, message)| ("RolloutBlocked", message.clone())),
             self.corrupted_output(),
+            self.ejected_replica(),
             self.name_taken(),
             self.schedules.fault().map(|message| ("InvalidSchedule", message)),
         ];
@@ -242,14 +243,24 @@ impl Facts<'_> {
         Some(("CorruptedOutput", message))
     }
 
+    fn ejected_replica(&self) -> Option<Problem> {
+        let ejected = self.view.members.iter().find(|member| member.is_ejected)?;
+        let message = format!(
+            "Pod {} fails requests that its peers serve, so the gateway sends it only probes and \
+             it does not count as a replica. Read its log, and delete it if it does not recover.",
+            ejected.pod.name
+        );
+        Some(("ReplicaEjected", message))
+    }
+
     fn name_taken(&self) -> Option<Problem> {
         let View { model, name_owners, .. } = self.view;
-        model.served_names().iter().find_map(|name| {
+        model.routed_names().find_map(|name| {
             let owner = name_owners.get(name.as_str())?;
             (owner.metadata.uid != model.metadata.uid).then(|| {
                 let message = format!(
                     "The gateway routes the name {name:?} to Model {}, which claimed it first. \
-                     Choose another in spec.servedNames.",
+                     Choose another in spec.servedNames or spec.adapterNames.",
                     owner.key()
                 );
                 ("ServedNameTaken", message)

@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::net::IpAddr;
+
 use weir_crds::ModelKey;
 use weir_metrics::{GatewayCounters, GatewayLoad, HeldLoad, RequestTotals};
 
@@ -65,6 +67,16 @@ impl<'a> Gateways<'a> {
         self.loads.iter().any(|(_, load)| load.counts_outcomes)
     }
 
+    /// The addresses of the Model's pods that any gateway has taken out of rotation.
+    pub(crate) fn ejected(&self, key: &ModelKey) -> Vec<IpAddr> {
+        let reports = self.loads.iter().filter(|(_, load)| !load.ejected.is_empty());
+        reports
+            .filter_map(|(_, load)| load.ejected.get(&key.to_string()))
+            .flatten()
+            .copied()
+            .collect()
+    }
+
     /// The counters are absent unless every gateway that answers keeps them.
     pub(super) fn held(&self, key: &ModelKey, totals: &mut CounterTotals) -> HeldLoad {
         // What a gateway counted in a long silence would seem to arrive in one second.
@@ -100,13 +112,15 @@ impl CounterTotals {
             return self.last.push((uid.to_owned(), counters));
         };
         let last = std::mem::replace(last, counters);
-        if let Some(arrived) = gain(counters.arrived, last.arrived)
-            && let Some(abandoned) = gain(counters.abandoned, last.abandoned)
+        let gains =
+            counters.totals().into_iter().zip(last.totals()).map(|(now, then)| gain(now, then));
+        if gains.clone().all(|gain| gain.is_some())
             && let Some(outcomes) = counters.outcomes.since(last.outcomes)
             && outcomes.requests + outcomes.missed() + outcomes.unavoidable <= LARGEST_GAIN
         {
-            self.sum.arrived = self.sum.arrived + arrived;
-            self.sum.abandoned = self.sum.abandoned + abandoned;
+            for (total, gain) in self.sum.totals_mut().into_iter().zip(gains.flatten()) {
+                *total = *total + gain;
+            }
             self.sum.outcomes = self.sum.outcomes + outcomes;
         }
     }

@@ -256,7 +256,7 @@ fn set_state(status: &mut ModelStatus, facts: &Facts, sizer: &Sizer) -> bool {
         let owner = view.name_owners.get(name.as_str());
         owner.is_some_and(|owner| owner.metadata.uid == view.model.metadata.uid)
     };
-    let served_names = view.model.served_names().iter().filter(is_ours).cloned().collect();
+    let served_names = view.model.routed_names().filter(is_ours).cloned().collect();
     // Defaults that never gave a Ready pod stay open, so that a wrong registry can be corrected.
     let proven = view.pods().any(|pod| pod.is_ready() && facts.is_updated(pod));
     let blueprint = facts.blueprint.as_ref().ok().filter(|_| proven);

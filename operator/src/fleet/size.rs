@@ -163,7 +163,7 @@ impl Sizer {
             now: view.now.uptime,
             desired,
             replicas: &view.replicas(),
-            held: view.held,
+            held: view.held_and_ejected(),
             gateway_unknown: view.gateways.fault.is_some(),
         };
         let decision = self.learning.scaler.decide(&settings, &seen);

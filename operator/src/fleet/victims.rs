@@ -60,7 +60,11 @@ fn costs(view: &View, size: u32) -> HashMap<String, i32> {
     let replicas = view.replicas();
     let order = removal_order(&replicas);
     let victims = order[..order.len().saturating_sub(size as usize)].iter().rev();
-    let ready = victims.filter(|victim| matches!(victim.state, ReplicaState::Ready(_)));
+    let ejected = view.members.iter().filter(|member| member.is_ejected);
+    let ready = victims.filter(|victim| {
+        matches!(victim.state, ReplicaState::Ready(_))
+            || ejected.clone().any(|member| member.pod.uid == victim.id)
+    });
     ready.zip(1..).map(|(victim, rank): (_, i32)| (victim.id.clone(), -rank)).collect()
 }
 

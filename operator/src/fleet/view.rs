@@ -1,6 +1,7 @@
 //! One Model at one moment: its pods, joined with what they and the gateways last said.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use weir_crds::Model;
@@ -35,6 +36,8 @@ pub(crate) struct Member<'a> {
     pub(crate) dashboard_faults: &'a [String],
     /// Absent whenever `sample` is.
     pub(super) first_token_seconds: Option<&'a Histogram>,
+    /// It is Ready, but a gateway has taken it out of rotation.
+    pub(super) is_ejected: bool,
     is_current: bool,
 }
 
@@ -48,7 +51,12 @@ pub(crate) struct Blind<'a> {
 }
 
 impl<'a> View<'a> {
-    pub(crate) fn members_of(entry: &'a Entry, loads: &'a Loads, now: Moment) -> Vec<Member<'a>> {
+    pub(crate) fn members_of(
+        entry: &'a Entry,
+        loads: &'a Loads,
+        ejected: &[IpAddr],
+        now: Moment,
+    ) -> Vec<Member<'a>> {
         let member = |pod: &'a Pod| {
             let heard = loads.sidecars.get(&pod.uid);
             let answer = heard.and_then(|heard| heard.answer.as_ref());
@@ -58,7 +66,8 @@ impl<'a> View<'a> {
             let first_token_seconds = (answer.filter(|_| sample.is_ok()))
                 .and_then(|(load, _)| load.first_token_seconds.as_ref())
                 .filter(|histogram| histogram.is_plausible());
-            Member { pod, sample, dashboard_faults, first_token_seconds, is_current }
+            let is_ejected = pod.is_ready() && pod.ip.is_some_and(|ip| ejected.contains(&ip));
+            Member { pod, sample, dashboard_faults, first_token_seconds, is_ejected, is_current }
         };
         entry.pods.values().map(member).collect()
     }
@@ -99,11 +108,18 @@ impl<'a> View<'a> {
         (tokens > 0.0 || self.gateways.fault.is_none()).then_some(tokens)
     }
 
+    /// What the gateways hold, and how many replicas they do not use.
+    pub(crate) fn held_and_ejected(&self) -> HeldLoad {
+        let ejected = self.members.iter().filter(|member| member.is_ejected);
+        HeldLoad { replicas_ejected: ejected.count() as u32, ..self.held }
+    }
+
     /// The fleet in the scaling law's terms, in the order of `members`.
     pub(crate) fn replicas(&self) -> Vec<Replica> {
         let replica = |member: &Member| {
             let age = self.now.age_of(member.pod.created);
             let state = match member.pod.phase {
+                _ if member.is_ejected => ReplicaState::Failing,
                 Phase::Unschedulable(_) => ReplicaState::Unschedulable { age },
                 Phase::Starting => ReplicaState::Starting { age },
                 Phase::Ready { .. } | Phase::Unready => ReplicaState::Ready(member.sample.ok()),

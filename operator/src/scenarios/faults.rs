@@ -84,6 +84,25 @@ fn a_new_leader_holds_the_size_until_it_has_numbers() {
     assert_eq!(world.size("m"), 3);
 }
 
+#[test]
+fn an_ejected_replica_is_reported_gets_a_stand_in_and_is_the_first_to_go() {
+    let mut world = World::new(&[]);
+    world.apply("m", autoscaled(1, 8));
+    world.run_until("a replica", |world| world.pods("m", Pod::is_ready).len() == 1);
+    let address = [10, 0, 0, 7].into();
+    let pod = world.entry("m").pods.values_mut().next().unwrap();
+    pod.ip = Some(address);
+    let (name, key) = (pod.name.clone(), world.cluster.entries.keys().next().unwrap().to_string());
+    world.gateway.as_mut().unwrap().ejected.insert(key, vec![address]);
+    world.run(400);
+    assert_eq!(world.size("m"), 2);
+    world.expect("m", Degraded, "True/ReplicaEjected", &name);
+
+    world.apply("m", autoscaled(1, 1));
+    world.run_until("a shrink", |world| world.pods("m", Pod::is_ready).len() == 1);
+    assert_ne!(world.pods("m", Pod::is_ready), [name]);
+}
+
 fn roll_out(world: &mut World, fate: Phase) {
     world.fate = Some(fate);
     let mut spec = autoscaled(1, 8);

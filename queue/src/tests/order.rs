@@ -89,7 +89,7 @@ fn a_late_request_still_counts_in_the_backlog_and_can_be_cancelled() {
     let late = bench.hold(1)[0];
     bench.join_after(2 * DEADLINE, tokens(100));
     bench.pool.dispatch(bench.now);
-    let load = bench.pool.load(bench.now).unwrap();
+    let load = bench.pool.load(MAX_WAIT, bench.now).unwrap();
     assert!(bench.pool.is_waiting(late));
     assert_eq!((load.tokens_in_queue(), load.longest_wait_seconds), (100.0, 10.0));
 

@@ -61,7 +61,7 @@ impl Life {
             pool.began(ticket, at(began));
         }
         pool.leave(ticket, self.ending, at(self.ended));
-        pool.load(at(self.ended)).unwrap().counters.unwrap().outcomes
+        pool.load(MAX_WAIT, at(self.ended)).unwrap().counters.unwrap().outcomes
     }
 }
 

@@ -63,6 +63,8 @@ fn counters(requests: f64) -> GatewayCounters {
         arrived: totals(requests),
         abandoned: totals(requests / 2.0),
         outcomes: Outcomes { requests, late: requests / 2.0, ..Outcomes::default() },
+        flex_arrived: totals(requests / 4.0),
+        flex_abandoned: totals(requests / 8.0),
     }
 }
 

@@ -1,0 +1,49 @@
+//! The room on a replica that flex requests may take.
+//!
+//! A dispatch cannot be undone, and an answer may run for minutes. So flex leaves a reserve of
+//! sequences and KV cache for the requests that come next, through this gateway or another.
+
+use weir_metrics::Reading;
+
+use crate::replica::{InFlight, Shape};
+
+const SEQUENCE_RESERVE: f64 = 0.25;
+const KV_RESERVE: f64 = 0.15;
+/// Other gateways see the same free room, and readings lag, so each takes this share at a time.
+const SHARE_PER_READING: f64 = 0.25;
+
+/// A flex request may go while this gateway has less than this on the replica, in all tiers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FlexLimit {
+    sequences: f64,
+    tokens: f64,
+}
+
+impl FlexLimit {
+    /// For a replica whose load is unknown.
+    pub(crate) fn blind(sequences: f64) -> Self {
+        Self { sequences: usable_sequences(sequences), tokens: f64::INFINITY }
+    }
+
+    pub(crate) fn new(reading: &Reading, ours: &InFlight, shape: &Shape) -> Self {
+        let limit = |ours: u64, free: f64| ours as f64 + free.min(free * SHARE_PER_READING);
+        let taken =
+            (reading.requests_running + reading.requests_waiting).max(ours.sequences as f64);
+        let sequences = limit(ours.sequences, usable_sequences(shape.sequences()) - taken);
+        let kv = shape.token_capacity.zip(reading.kv_cache_usage);
+        let tokens = kv.map_or(f64::INFINITY, |(capacity, usage)| {
+            // The gauge does not show what running answers will grow to.
+            let taken = (usage * capacity + reading.tokens_in_queue()).max(ours.flex_tokens as f64);
+            limit(ours.tokens, (1.0 - KV_RESERVE) * capacity - taken)
+        });
+        Self { sequences, tokens }
+    }
+
+    pub(crate) fn has_room(&self, ours: &InFlight) -> bool {
+        (ours.sequences as f64) < self.sequences && (ours.tokens as f64) < self.tokens
+    }
+}
+
+fn usable_sequences(most: f64) -> f64 {
+    ((1.0 - SEQUENCE_RESERVE) * most).floor().max(1.0)
+}
