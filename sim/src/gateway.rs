@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use weir_metrics::{HeldLoad, Reading};
-use weir_queue::{Backlog, Conversation, Demand, Ending, Endpoint, Pool, Setback, Ticket};
+use weir_queue::{Backlog, Conversation, Demand, Ending, Endpoint, Pool, Setback, Tenant, Ticket};
 
 use crate::Scenario;
 use crate::engine::Job;
 
 /// The blocks that tell conversations apart. The first is often a system prompt that all share.
 const OPENING_BLOCKS: usize = 2;
+
+/// The gateway's default, which the law plans flex work by. Here no request is refused for it.
+pub const MAX_QUEUE_WAIT: Duration = Duration::from_mins(10);
 
 pub(crate) struct Gateway<'a> {
     pool: Pool,
@@ -55,6 +58,8 @@ impl<'a> Gateway<'a> {
             sequences: 1,
             bytes: 0,
             streamed: self.streamed,
+            tenant: Tenant::new(job.sender.tenant.into()),
+            tier: job.sender.tier,
             conversation: job
                 .prefix
                 .get(OPENING_BLOCKS - 1)
@@ -118,7 +123,7 @@ impl<'a> Gateway<'a> {
     }
 
     pub(crate) fn load(&self, now: f64) -> HeldLoad {
-        self.pool.load(self.instant(now)).unwrap_or_default()
+        self.pool.load(MAX_QUEUE_WAIT, self.instant(now)).unwrap_or_default()
     }
 
     fn instant(&self, seconds: f64) -> Instant {

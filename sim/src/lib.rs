@@ -29,12 +29,14 @@ mod tally;
 mod threshold;
 mod trace;
 
+pub use gateway::MAX_QUEUE_WAIT;
 pub use plot::plot;
 pub use policy::{Policy, UnknownPolicy};
 pub use profile::{Behavior, Profile, UnknownProfile};
-pub use run::{Change, Outcome};
+pub use run::{Change, FlexOutcome, Outcome};
 pub use scenario::{Scenario, ScenarioError};
 pub use sweep::{Sweep, Trial, compare};
-pub use trace::{Request, Trace, TraceError};
+pub use trace::{Request, Sender, Trace, TraceError};
 pub use weir_engines::Engine;
 pub use weir_policy::{Objective, Schedule, Settings, Target};
+pub use weir_queue::Tier;

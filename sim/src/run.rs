@@ -38,6 +38,7 @@ pub(crate) trait Autoscaler {
     }
 }
 
+/// The shares and waits are over the requests that are not flex.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     /// The share of requests whose first token met the deadline, and whose other tokens kept the
@@ -56,9 +57,21 @@ pub struct Outcome {
     pub failed: f64,
     /// The mean of the demand that Weir measured, in replicas. The peers measure none.
     pub mean_demand: Option<f64>,
+    /// Absent when no flex request was measured.
+    pub flex: Option<FlexOutcome>,
     /// Every change of size, those of the warm-up included.
     pub changes: Vec<Change>,
     pub(crate) timeline: Timeline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct FlexOutcome {
+    pub requests: usize,
+    /// The share whose first token came within [`crate::MAX_QUEUE_WAIT`].
+    pub attainment: f64,
+    /// The 99th percentile of the time to first token, unless over 1% were never served.
+    pub p99_seconds: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,14 +146,16 @@ impl Run<'_> {
 
     fn send(&mut self, index: usize, now: f64) {
         let Self { trace, scenario, .. } = *self;
+        let sender = scenario.sender(trace, index);
         let job = Job {
             index,
+            sender,
             request: scenario.served(trace.requests()[index]),
             prefix: if scenario.profile.is_formula() { &[] } else { trace.prefix(index) },
             expected_output: if scenario.serves_embeddings() {
                 0
             } else {
-                self.tally.expected_output()
+                self.tally.expected_output(sender.tier)
             },
             ticket: None,
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_engines::Engine;
 use weir_policy::Settings;
 
-use crate::{Profile, Request, Trace};
+use crate::{Profile, Request, Sender, Trace};
 
 const SHORTEST_CLIENT_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -40,7 +40,9 @@ pub struct Scenario {
     pub client_retries: u32,
     /// Clients ask for whole answers, so the gateway sees no first token.
     pub unstreamed: bool,
-    /// The peers' gateways serve on-time requests first too, if `settings` has an objective.
+    /// The gateway obeys the trace's tenants and tiers, and attainment leaves flex requests out.
+    pub service_tiers: bool,
+    /// The peers' gateways order requests as Weir's does, and not by their arrival.
     pub peers_on_time_first: bool,
     /// When Weir's operator restarts, keeping only what it has in the Model's status.
     pub restart_at: Option<Duration>,
@@ -64,6 +66,7 @@ impl Default for Scenario {
             client_timeout: None,
             client_retries: 0,
             unstreamed: false,
+            service_tiers: false,
             peers_on_time_first: false,
             restart_at: None,
         }
@@ -104,6 +107,11 @@ impl Scenario {
 
     pub(crate) fn serves_embeddings(&self) -> bool {
         self.embeddings || self.engine == Engine::Tei
+    }
+
+    /// Only a gateway can tell tenants and tiers apart.
+    pub(crate) fn sender(&self, trace: &Trace, index: usize) -> Sender {
+        if self.service_tiers && self.gateway { trace.sender(index) } else { Sender::default() }
     }
 
     /// A request of the trace as the engines see it. An embedding is its one token of output.

@@ -99,6 +99,7 @@ impl Search<'_> {
         {
             objective.max_late_wait = Duration::ZERO;
         }
+        scenario.service_tiers &= scenario.peers_on_time_first;
         if variant == Variant::Fixed {
             let Settings { min_replicas, max_replicas, .. } = scenario.settings;
             number = number.clamp(min_replicas.into(), max_replicas.into());

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use weir_metrics::OutputEstimate;
+use weir_queue::Tier;
 
 use crate::engine::{Job, Listener};
 use crate::histogram::Histogram;
-use crate::{Change, Outcome, Scenario, Trace};
+use crate::{Change, FlexOutcome, MAX_QUEUE_WAIT, Outcome, Scenario, Trace};
 
 const TIMELINE_POINTS: f64 = 480.0;
 
@@ -29,16 +30,46 @@ pub(crate) struct Tally {
     /// For each request, whether it has had a token or been given up for good.
     settled: Vec<bool>,
     unsettled: usize,
-    /// Requests after the warm-up.
+    urgent: Waits,
+    flex: Waits,
+    replicas: Mean,
+    demand: Mean,
+    outputs: [OutputEstimate; Tier::ALL.len()],
+    timeline: Timeline,
+}
+
+/// One tier's requests after the warm-up.
+struct Waits {
     measured: usize,
     answered: usize,
     attained: usize,
-    waits: Histogram,
-    longest_wait: f64,
-    replicas: Mean,
-    demand: Mean,
-    outputs: OutputEstimate,
-    timeline: Timeline,
+    histogram: Histogram,
+    longest: f64,
+}
+
+impl Waits {
+    fn new(measured: usize) -> Self {
+        Self { measured, answered: 0, attained: 0, histogram: Histogram::new(), longest: 0.0 }
+    }
+
+    fn record(&mut self, wait: f64, deadline: f64) {
+        self.answered += 1;
+        self.attained += usize::from(wait <= deadline);
+        self.histogram.record(wait);
+        self.longest = self.longest.max(wait);
+    }
+
+    fn attainment(&self) -> f64 {
+        if self.measured == 0 { 1.0 } else { self.share(self.attained) }
+    }
+
+    fn share(&self, requests: usize) -> f64 {
+        requests as f64 / self.measured.max(1) as f64
+    }
+
+    fn quantile(&self, share: f64) -> Option<f64> {
+        self.histogram.quantile(share, self.measured)
+    }
 }
 
 #[derive(Default)]
@@ -62,13 +93,16 @@ impl Listener for Tally {
     fn first_token(&mut self, job: &Job, now: f64) {
         let (arrival, wait) = (job.request.arrival, now - job.request.arrival);
         self.settle(job.index);
+        if job.sender.tier == Tier::Flex {
+            if arrival >= self.warm_up {
+                self.flex.record(wait, MAX_QUEUE_WAIT.as_secs_f64());
+            }
+            return;
+        }
         let worst = &mut self.timeline.worst_wait[(arrival / self.timeline.slice_seconds) as usize];
         *worst = worst.max(wait);
         if arrival >= self.warm_up {
-            self.answered += 1;
-            self.attained += usize::from(wait <= self.deadline);
-            self.waits.record(wait);
-            self.longest_wait = self.longest_wait.max(wait);
+            self.urgent.record(wait, self.deadline);
             if self.time_per_output_token.is_some() && wait <= self.deadline {
                 self.first_tokens.insert(job.index, now);
             }
@@ -77,12 +111,12 @@ impl Listener for Tally {
 
     fn finished(&mut self, job: &Job, now: f64) {
         let tokens = job.request.output_tokens;
-        self.outputs.record(tokens as usize);
+        self.outputs[job.sender.tier as usize].record(tokens as usize);
         if let Some(most) = self.time_per_output_token
             && let Some(first) = self.first_tokens.remove(&job.index)
         {
             let seconds = Duration::from_secs_f64(now - first);
-            self.attained -= usize::from(weir_queue::is_slow(tokens.into(), seconds, most));
+            self.urgent.attained -= usize::from(weir_queue::is_slow(tokens.into(), seconds, most));
         }
     }
 }
@@ -95,6 +129,9 @@ impl Tally {
         trace.requests().iter().take(20).for_each(|r| outputs.record(r.output_tokens as usize));
         let slices = (end / slice_seconds) as usize + 1;
         let warm_up = scenario.warm_up_seconds(trace);
+        let (all, measured) = (trace.requests().len(), trace.between(warm_up, f64::INFINITY).len());
+        let is_flex = |index: &usize| scenario.sender(trace, *index).tier == Tier::Flex;
+        let flex = (all - measured..all).filter(is_flex).count();
         Self {
             warm_up,
             deadline: scenario.deadline.as_secs_f64(),
@@ -105,14 +142,11 @@ impl Tally {
             first_tokens: HashMap::new(),
             settled: vec![false; trace.requests().len()],
             unsettled: trace.requests().len(),
-            measured: trace.between(warm_up, f64::INFINITY).len(),
-            answered: 0,
-            attained: 0,
-            waits: Histogram::new(),
-            longest_wait: 0.0,
+            urgent: Waits::new(measured - flex),
+            flex: Waits::new(flex),
             replicas: Mean::default(),
             demand: Mean::default(),
-            outputs,
+            outputs: Tier::ALL.map(|_| outputs),
             timeline: Timeline {
                 slice_seconds,
                 mean_replicas: vec![0.0; slices],
@@ -122,8 +156,8 @@ impl Tally {
     }
 
     /// What the gateway and the engines expect of the next request.
-    pub(crate) fn expected_output(&self) -> u32 {
-        self.outputs.expected(usize::MAX, false) as u32
+    pub(crate) fn expected_output(&self, tier: Tier) -> u32 {
+        self.outputs[tier as usize].expected(usize::MAX, false) as u32
     }
 
     pub(crate) fn count_second(&mut self, now: f64, pods: u32, demand: Option<f64>) {
@@ -151,15 +185,20 @@ impl Tally {
     }
 
     pub(crate) fn outcome(self, changes: Vec<Change>) -> Outcome {
-        let share = |requests: usize| requests as f64 / self.measured as f64;
+        let Self { urgent, flex, .. } = &self;
         Outcome {
-            attainment: share(self.attained),
+            attainment: urgent.attainment(),
             mean_replicas: self.replicas.get().unwrap_or_default(),
             replica_seconds: self.replicas.sum,
-            p95_seconds: self.waits.quantile(0.95, self.measured),
-            p999_seconds: self.waits.quantile(0.999, self.measured),
-            longest_wait_seconds: self.longest_wait,
-            failed: share(self.measured - self.answered),
+            p95_seconds: urgent.quantile(0.95),
+            p999_seconds: urgent.quantile(0.999),
+            longest_wait_seconds: urgent.longest,
+            failed: urgent.share(urgent.measured - urgent.answered),
+            flex: (flex.measured > 0).then(|| FlexOutcome {
+                requests: flex.measured,
+                attainment: flex.attainment(),
+                p99_seconds: flex.quantile(0.99),
+            }),
             mean_demand: self.demand.get(),
             changes,
             timeline: self.timeline,

@@ -1,11 +1,6 @@
 //! Where a run is kinder than a real fleet would be.
 
-use std::time::Duration;
-
-use weir_sim::{Request, Scenario, Trace};
-
-/// The default of the gateway's `--max-queue-wait`.
-const MAX_QUEUE_WAIT: Duration = Duration::from_mins(10);
+use weir_sim::{MAX_QUEUE_WAIT, Request, Scenario, Trace};
 
 pub(super) fn caveats(trace: &Trace, scenario: &Scenario) -> Vec<String> {
     let room = scenario.profile.kv_cache_tokens;
@@ -29,6 +24,13 @@ pub(super) fn caveats(trace: &Trace, scenario: &Scenario) -> Vec<String> {
         caveats.push(
             "here a late request waits for as long as it takes, but by default a gateway refuses \
              it after 10 minutes; lower --max-late-wait"
+                .to_owned(),
+        );
+    }
+    if scenario.service_tiers && !trace.tells_senders_apart() {
+        caveats.push(
+            "--service-tiers changes nothing, since the trace has one tenant and no flex request; \
+             add a `service_tier` column with `flex` in some rows, or a `tenant` column"
                 .to_owned(),
         );
     }

@@ -128,6 +128,9 @@ struct ClientOptions {
     /// Ask for whole answers, so that the gateway sees no first token
     #[arg(long)]
     no_stream: bool,
+    /// Obey the trace's service_tier and tenant columns: flex goes last, and tenants share fairly
+    #[arg(long, conflicts_with = "no_gateway")]
+    service_tiers: bool,
 }
 
 #[derive(clap::Args)]
@@ -173,6 +176,7 @@ impl Options {
             client_timeout: clients.client_timeout,
             client_retries: clients.client_retries,
             unstreamed: clients.no_stream,
+            service_tiers: clients.service_tiers,
             peers_on_time_first: objective.peers_on_time_first,
             restart_at: fleet.restart_at,
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use serde_json::{Value, json};
-use weir_sim::{Change, Policy, Scenario, Sweep, Trace, Trial};
+use weir_sim::{Change, MAX_QUEUE_WAIT, Policy, Scenario, Sweep, Trace, Trial};
 
 /// The peers hold a size for five minutes, which is much of any trace shorter than this.
 const FAIR_SPAN_SECONDS: f64 = 1800.0;
@@ -49,6 +49,14 @@ impl Report<'_> {
             "firstScaleUpSeconds": first_growth.map(|change| change.second),
             "sizeChanges": outcome.changes.len(),
         });
+        if let Some(flex) = outcome.flex {
+            result["flex"] = json!({
+                "requests": flex.requests,
+                "attainment": flex.attainment,
+                "deadlineSeconds": MAX_QUEUE_WAIT.as_secs_f64(),
+                "p99TimeToFirstTokenSeconds": flex.p99_seconds,
+            });
+        }
         if self.decisions && best {
             let decisions = outcome.changes.iter().map(|Change { second, from, to, reason }| {
                 json!({"seconds": second, "from": from, "to": to, "reason": reason})
@@ -70,8 +78,7 @@ impl Report<'_> {
                 f,
                 "{:<20} {:>9.2}%{} {:>8.2}  {:>7.2}  {:>8}  {:>7.1}s  {:>7}  {setting}",
                 sweep.policy,
-                // Rounded down, so that a miss never reads as the goal.
-                (outcome.attainment * 1e4 + 1e-6).floor() / 100.0,
+                percent(outcome.attainment),
                 if outcome.attainment < self.scenario.goal { '*' } else { ' ' },
                 outcome.mean_replicas,
                 outcome.mean_replicas / limit,
@@ -93,6 +100,17 @@ impl Report<'_> {
             let failed = 100.0 * sweep.best().outcome.failed;
             writeln!(f, "Under {}, clients gave up on {failed:.2}% of requests.", sweep.policy)?;
         }
+        for sweep in self.sweeps {
+            let Some(flex) = sweep.best().outcome.flex else { continue };
+            writeln!(
+                f,
+                "\nUnder {}, {:.2}% of {} flex requests began within {}. Its row leaves them out.",
+                sweep.policy,
+                percent(flex.attainment),
+                flex.requests,
+                format_duration(MAX_QUEUE_WAIT),
+            )?;
+        }
         let passing = || self.sweeps.iter().filter(attains);
         let peers = passing().filter(|sweep| sweep.policy.is_peer());
         let peer = peers.min_by(|a, b| cost(a).total_cmp(&cost(b)));
@@ -108,6 +126,11 @@ impl Report<'_> {
         }
         Ok(())
     }
+}
+
+/// Rounded down, so that a miss never reads as the goal.
+fn percent(share: f64) -> f64 {
+    (share * 1e4 + 1e-6).floor() / 100.0
 }
 
 impl fmt::Display for Report<'_> {

@@ -14,7 +14,7 @@ use slab::Slab;
 use weir_queue::Ticket;
 
 use crate::profile::Batch;
-use crate::{Profile, Request};
+use crate::{Profile, Request, Sender};
 use prefix_cache::PrefixCache;
 use stretch::Stretch;
 pub(crate) use totals::{Gauges, Totals};
@@ -28,6 +28,7 @@ pub(crate) struct Job<'a> {
     /// Its place in the trace.
     pub index: usize,
     pub request: Request,
+    pub sender: Sender,
     /// The whole blocks of its prompt.
     pub prefix: &'a [u64],
     pub expected_output: u32,

@@ -26,7 +26,14 @@ fn engine<'a>(kv_cache_tokens: u64, scheduling: Scheduling) -> Engine<'a> {
 
 fn job<'a>(prompt_tokens: u32, output_tokens: u32) -> Job<'a> {
     let request = Request { arrival: 0.0, prompt_tokens, output_tokens };
-    Job { index: 0, request, prefix: &[], expected_output: 7, ticket: None }
+    Job {
+        index: 0,
+        request,
+        sender: Sender::default(),
+        prefix: &[],
+        expected_output: 7,
+        ticket: None,
+    }
 }
 
 /// Runs from `now` until the engine is idle, and returns when that is.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use weir_policy::Schedule;
+use weir_queue::Tier;
 
 use rows::Rows;
 
@@ -31,12 +32,22 @@ impl Request {
     }
 }
 
+/// Who sent a request, and in which service tier.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sender {
+    /// Any number that is the same for all of a tenant's requests.
+    pub tenant: u32,
+    pub tier: Tier,
+}
+
 /// At least one request, in order of arrival, each with at least one token in and one out.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
     requests: Vec<Request>,
     /// For each request, or empty.
     prefixes: Vec<Vec<u64>>,
+    /// Likewise.
+    senders: Vec<Sender>,
     /// When the first request arrives, on the schedules' clock.
     pub(crate) start: Timestamp,
     pub(crate) schedules: Vec<Schedule>,
@@ -70,6 +81,7 @@ impl Trace {
         Some(Self {
             requests,
             prefixes: Vec::new(),
+            senders: Vec::new(),
             start: Timestamp::UNIX_EPOCH,
             schedules: Vec::new(),
         })
@@ -81,6 +93,13 @@ impl Trace {
         requests.sort_by(|(a, _), (b, _)| a.arrival.total_cmp(&b.arrival));
         let (requests, prefixes) = requests.into_iter().unzip();
         Some(Self { prefixes, ..Self::new(requests)? })
+    }
+
+    /// Each request comes with its tenant and its tier, for [`crate::Scenario::service_tiers`].
+    pub fn with_senders(mut requests: Vec<(Request, Sender)>) -> Option<Self> {
+        requests.sort_by(|(a, _), (b, _)| a.arrival.total_cmp(&b.arrival));
+        let (requests, senders) = requests.into_iter().unzip();
+        Some(Self { senders, ..Self::new(requests)? })
     }
 
     /// Puts the first request at `start`. The schedules then raise every policy's minimum.
@@ -100,14 +119,12 @@ impl Trace {
 
     fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let trace = match rows::read(&text)? {
-            Rows { requests, prefixes } if prefixes.iter().all(Vec::is_empty) => {
-                Self::new(requests)
-            }
-            Rows { requests, prefixes } => {
-                Self::with_prefixes(requests.into_iter().zip(prefixes).collect())
-            }
-        };
+        let Rows { requests, mut prefixes, senders } = rows::read(&text)?;
+        if prefixes.iter().all(Vec::is_empty) {
+            prefixes.clear();
+        }
+        let (prefixes, senders) = (by_arrival(prefixes, &requests), by_arrival(senders, &requests));
+        let trace = Self::new(requests).map(|trace| Self { prefixes, senders, ..trace });
         trace.ok_or(Flaw { line: 1, problem: "the file has no requests".to_owned() })
     }
 
@@ -120,6 +137,15 @@ impl Trace {
         self.requests.last().map_or(0.0, |last| last.arrival)
     }
 
+    /// Whether any request is of the flex tier, or any two are of different tenants.
+    pub fn tells_senders_apart(&self) -> bool {
+        self.senders.iter().any(|sender| sender.tier == Tier::Flex || *sender != self.senders[0])
+    }
+
+    pub(crate) fn sender(&self, index: usize) -> Sender {
+        self.senders.get(index).copied().unwrap_or_default()
+    }
+
     /// The ids of a request's whole blocks. An engine caches no part of one.
     pub(crate) fn prefix(&self, index: usize) -> &[u64] {
         let whole = u64::from(self.requests[index].prompt_tokens) / BLOCK_TOKENS;
@@ -130,6 +156,16 @@ impl Trace {
         let index = |time| self.requests.partition_point(|request| request.arrival < time);
         &self.requests[index(from)..index(until)]
     }
+}
+
+/// Puts a column in the order that [`Trace::new`] gives the requests.
+fn by_arrival<T>(column: Vec<T>, requests: &[Request]) -> Vec<T> {
+    if requests.is_sorted_by_key(|request| request.arrival) {
+        return column;
+    }
+    let mut rows: Vec<_> = requests.iter().zip(column).collect();
+    rows.sort_by(|(a, _), (b, _)| a.arrival.total_cmp(&b.arrival));
+    rows.into_iter().map(|(_, cell)| cell).collect()
 }
 
 #[cfg(test)]

@@ -2,16 +2,19 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use rustc_hash::FxBuildHasher;
 use serde_json::{Map, Value};
+use weir_queue::Tier;
 
 use super::column::{Column, Kind};
-use super::{Flaw, Request};
+use super::{Flaw, Request, Sender};
 
 /// Names without case or punctuation. The first that a file has is used.
 const TIME: [&str; 6] = ["seconds", "milliseconds", "timestamp", "time", "datetime", "arrival"];
 const PROMPT: [&str; 4] = ["prompttokens", "contexttokens", "inputlength", "inputtokens"];
 const OUTPUT: [&str; 4] = ["outputtokens", "generatedtokens", "outputlength", "completiontokens"];
-const PREFIX: [&str; 1] = ["hashids"];
+/// The columns that a trace need not have: the prompt's blocks, the tenant and the tier.
+const OPTIONAL: [&[&str]; 3] = [&["hashids"], &["tenant"], &["servicetier", "tier"]];
 
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// How far down the header may be, under a title.
@@ -23,6 +26,8 @@ pub(super) struct Rows {
     pub requests: Vec<Request>,
     /// For each request, or empty.
     pub prefixes: Vec<Vec<u64>>,
+    /// Likewise.
+    pub senders: Vec<Sender>,
 }
 
 pub(super) fn read(text: &str) -> Result<Rows, Flaw> {
@@ -115,21 +120,23 @@ fn read_json(text: &str, lines_above: u64) -> Result<Rows, Flaw> {
             Value::Null => String::new(),
             other => other.to_string(),
         };
-        let (cells, prefix) = (found.places.map(cell), found.prefix_place.map(cell));
+        let (cells, optional) =
+            (found.places.map(cell), found.optional_places.map(|it| it.map(cell)));
         let cells = cells.each_ref().map(String::as_str);
-        table.get_or_insert(found).push(cells, prefix.as_deref(), line)?;
+        table.get_or_insert(found).push(cells, optional.each_ref().map(Option::as_deref), line)?;
         line += newlines(&object[..stream.byte_offset()]);
         rest = &object[stream.byte_offset()..];
     }
     table.map_or(Ok(Rows::default()), Table::finish)
 }
 
-/// The time, the prompt and the output, and perhaps the prompt's blocks.
+/// The time, the prompt and the output, and the optional columns.
 struct Table {
     places: [usize; 3],
     columns: [Column; 3],
-    prefix_place: Option<usize>,
+    optional_places: [Option<usize>; OPTIONAL.len()],
     prefixes: Vec<Vec<u64>>,
+    senders: Vec<Sender>,
     rows: usize,
 }
 
@@ -150,7 +157,14 @@ impl Table {
         };
         let columns = [(0, time), (1, Kind::Tokens), (2, Kind::Tokens)]
             .map(|(index, kind)| Column::new(names[places[index]].trim(), kind, prefers_point));
-        Some(Self { places, columns, prefix_place: find(&PREFIX), prefixes: Vec::new(), rows: 0 })
+        Some(Self {
+            places,
+            columns,
+            optional_places: OPTIONAL.map(find),
+            prefixes: Vec::new(),
+            senders: Vec::new(),
+            rows: 0,
+        })
     }
 
     fn push_row(
@@ -178,13 +192,25 @@ impl Table {
             return Err(Flaw { line, problem });
         }
         let cell = |place| row.get(place).unwrap_or("");
-        self.push(self.places.map(cell), self.prefix_place.map(cell), line)
+        self.push(self.places.map(cell), self.optional_places.map(|place| place.map(cell)), line)
     }
 
-    fn push(&mut self, cells: [&str; 3], prefix: Option<&str>, line: u64) -> Result<(), Flaw> {
+    fn push(
+        &mut self,
+        cells: [&str; 3],
+        [prefix, tenant, tier]: [Option<&str>; 3],
+        line: u64,
+    ) -> Result<(), Flaw> {
         if let Some(prefix) = prefix {
             self.prefixes.resize(self.rows, Vec::new());
             self.prefixes.push(block_ids(prefix));
+        }
+        if tenant.or(tier).is_some() {
+            self.senders.resize(self.rows, Sender::default());
+            self.senders.push(Sender {
+                tenant: tenant.map_or(0, |name| FxBuildHasher.hash_one(name.trim()) as u32),
+                tier: Tier::of_service_tier(tier.unwrap_or("").trim()),
+            });
         }
         self.rows += 1;
         self.columns
@@ -204,7 +230,10 @@ impl Table {
         if !self.prefixes.is_empty() {
             self.prefixes.resize(self.rows, Vec::new());
         }
-        Ok(Rows { requests: requests.collect(), prefixes: self.prefixes })
+        if !self.senders.is_empty() {
+            self.senders.resize(self.rows, Sender::default());
+        }
+        Ok(Rows { requests: requests.collect(), prefixes: self.prefixes, senders: self.senders })
     }
 }
 
