@@ -15,11 +15,12 @@ use humantime::parse_duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use reqwest::header::HeaderValue;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use weir_sim::{Request, Trace};
 
-use client::{Client, Outcome};
+use client::{Caller, Client, Outcome};
 use report::Report;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(60);
@@ -64,6 +65,12 @@ pub(crate) struct Args {
     /// Sent as a bearer token
     #[arg(long, env = "WEIR_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
+    /// Sent as the header weir-tenant, which a gateway without keys obeys
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<HeaderValue>,
+    /// Sent as service_tier, such as flex
+    #[arg(long, value_name = "TIER")]
+    service_tier: Option<String>,
     #[arg(long, default_value = "text")]
     format: Format,
 }
@@ -82,7 +89,11 @@ fn positive(text: &str) -> Result<f64, String> {
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let schedule = args.schedule()?;
-    let client = Client::new(&args.url, args.model, args.api_key, args.timeout)?;
+    // Each request in flight has a connection, and many systems allow only 1,024 files at first.
+    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit of open files")?;
+    let Args { api_key, tenant, service_tier, .. } = args;
+    let caller = Caller { api_key, tenant, service_tier };
+    let client = Client::new(&args.url, args.model, caller, args.timeout)?;
     let start = Instant::now();
     let outcomes = send_all(Arc::new(client), &schedule, start).await?;
     let report = Report::new(&outcomes, start.elapsed(), args.deadline);

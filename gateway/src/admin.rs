@@ -26,16 +26,23 @@ pub(crate) async fn health(State(gateway): State<Arc<Gateway>>) -> Result<(), Ap
 }
 
 async fn load(State(gateway): State<Arc<Gateway>>) -> Json<GatewayLoad> {
-    let queues = gateway.directory.queues();
-    let models = queues.iter().filter_map(|queue| Some((queue.key.to_string(), queue.load()?)));
-    Json(GatewayLoad { models: models.collect(), counts_outcomes: true, ..GatewayLoad::default() })
+    let mut load = GatewayLoad { counts_outcomes: true, ..GatewayLoad::default() };
+    for queue in gateway.directory.queues() {
+        let Some((held, ejected)) = queue.load(gateway.limits.max_queue_wait) else { continue };
+        load.models.insert(queue.key.to_string(), held);
+        if !ejected.is_empty() {
+            load.ejected.insert(queue.key.to_string(), ejected);
+        }
+    }
+    Json(load)
 }
 
 async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
     // A thousand Models make megabytes of text, which no stream should wait behind.
     let rendered = tokio::task::spawn_blocking(move || {
         for queue in gateway.directory.queues() {
-            queue.metrics.show(queue.load().unwrap_or_default());
+            let (held, ejected) = queue.load(gateway.limits.max_queue_wait).unwrap_or_default();
+            queue.metrics.show(held, ejected.len());
         }
         gateway.metrics.render()
     });

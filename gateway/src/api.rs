@@ -1,4 +1,4 @@
-//! The OpenAI routes.
+//! The routes for clients.
 
 use std::sync::Arc;
 
@@ -14,28 +14,30 @@ use tokio::time::timeout;
 use tracing::Instrument;
 use weir_service::ApiError;
 
+use crate::caller::Caller;
 use crate::directory::Listing;
 use crate::forward::{Outgoing, forward};
-use crate::keys::Grant;
-use crate::memory::{Reservation, detach, discard};
-use crate::queue::{Footprint, Queue};
+use crate::keep_alive::keep_alive;
+use crate::keys::API_KEY_HEADER;
+use crate::memory::{detach, discard};
+use crate::place::Place;
+use crate::queue::Arrival;
 use crate::refusal::Refusal;
-use crate::request::{Route, Summary, summarise};
+use crate::request::summarise;
+use crate::route::{ROUTES, Route};
 use crate::{Gateway, admin};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const LONGEST_REQUEST_ID: usize = 128;
 
 pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
-    let generating = |router: Router<_>, route: Route| {
-        router.route(
-            route.path(),
-            post(move |State(gateway), request| generate(gateway, route, request)),
-        )
+    let add = |router: Router<_>, (path, route)| {
+        router
+            .route(path, post(move |State(gateway), request| infer(gateway, path, route, request)))
     };
-    Route::ALL
+    ROUTES
         .into_iter()
-        .fold(Router::new(), generating)
+        .fold(Router::new(), add)
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*name}", get(describe_model))
         .route("/health", get(admin::health))
@@ -61,50 +63,27 @@ async fn identify(mut request: Request, next: Next) -> Response {
     response
 }
 
-/// Who is asking. Without a key file, anybody may use any Model.
-struct Caller(Option<Arc<Grant>>);
-
-impl Caller {
-    fn of(gateway: &Gateway, headers: &HeaderMap) -> Result<Self, Refusal> {
-        let grant = gateway.keys.as_ref().map(|keys| keys.grant(headers).ok_or(Refusal::BadKey));
-        grant.transpose().map(Self)
-    }
-
-    fn may_use(&self, listing: &Listing) -> bool {
-        self.0.as_ref().is_none_or(|grant| grant.covers(&listing.queue.key))
-    }
-
-    fn find(&self, gateway: &Gateway, name: &str) -> Result<Listing, Refusal> {
-        let names = gateway.directory.names()?;
-        let listing = names.get(name).filter(|listing| self.may_use(listing));
-        listing.cloned().ok_or_else(|| Refusal::unknown_model(name))
-    }
-}
-
-/// A request that has been read, and whose caller may use its Model.
-struct Received {
-    queue: Arc<Queue>,
-    summary: Summary,
-    outgoing: Outgoing,
-    reservation: Reservation,
-}
-
-async fn generate(
+async fn infer(
     gateway: Arc<Gateway>,
+    path: &'static str,
     route: Route,
     request: Request,
 ) -> Result<Response, ApiError> {
     let (headers, mut body) = headers_and_body(request);
-    let received = receive(&gateway, route, headers, &mut body).await;
-    let Received { queue, summary, outgoing, reservation } = received.inspect_err(|refusal| {
+    let received = receive(&gateway, path, route, headers, &mut body).await;
+    let (place, outgoing) = received.inspect_err(|refusal| {
         gateway.metrics.count(refusal);
         if !matches!(refusal, Refusal::BodyTooSlow(_)) {
             discard(body);
         }
     })?;
-    let footprint = Footprint { bytes: reservation.bytes(), free_bytes: gateway.memory.free() };
-    let place = queue.join(summary, footprint, &gateway.limits)?;
-    Ok(forward(&gateway.engines, place, outgoing, gateway.limits.max_queue_wait).await?)
+    let interval = gateway.keep_alive.filter(|_| place.request.streamed);
+    // Boxed, since a connection keeps the room of its handler for as long as its answer streams.
+    let answer = Box::pin(forward(gateway, place, outgoing));
+    Ok(match interval {
+        Some(interval) => keep_alive(answer.in_current_span(), route, interval).await?,
+        None => answer.await?,
+    })
 }
 
 /// The rest of the head is dropped here, since it too is a slice of the read buffer.
@@ -117,22 +96,36 @@ fn headers_and_body(request: Request) -> (HeaderMap, Body) {
 /// The key comes first: a caller without one costs no memory, and wakes no Model.
 async fn receive(
     gateway: &Gateway,
+    path: &'static str,
     route: Route,
     mut headers: HeaderMap,
     body: &mut Body,
-) -> Result<Received, Refusal> {
+) -> Result<(Place, Outgoing), Refusal> {
     let caller = Caller::of(gateway, &headers)?;
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(Refusal::Compressed);
+    }
     let limits = &gateway.limits;
     let read = timeout(limits.body_timeout, gateway.memory.read(body, limits.max_body_bytes));
     let (body, reservation) =
         read.await.map_err(|_| Refusal::BodyTooSlow(limits.body_timeout))??;
-    let (model, summary) = summarise(route, &body)?;
+    let (model, mut request) = summarise(route, &body)?;
+    request.tier = caller.tier(request.tier);
     let queue = caller.find(gateway, &model)?.queue;
     if gateway.keys.is_some() {
         // A Model's author chooses its image, and must not be handed the callers' keys.
         headers.remove(header::AUTHORIZATION);
+        headers.remove(API_KEY_HEADER);
     }
-    Ok(Received { queue, summary, outgoing: Outgoing::new(route, headers, body), reservation })
+    let arrival = Arrival {
+        request,
+        tenant: caller.tenant,
+        bytes: reservation.bytes(),
+        max_queue_bytes: gateway.memory.free(),
+        max_queue_tokens: limits.max_queue_tokens,
+    };
+    let place = Place::join(queue, arrival, caller.key_name());
+    Ok((place, Outgoing::new(path, headers, body, reservation)))
 }
 
 async fn list_models(
@@ -156,6 +149,12 @@ async fn describe_model(
 }
 
 fn model_object(name: &str, listing: &Listing) -> Value {
-    let owner = &listing.queue.key.namespace;
-    json!({"id": name, "object": "model", "created": listing.created, "owned_by": owner, "root": listing.root.as_deref().unwrap_or(name), "parent": listing.parent})
+    json!({
+        "id": name,
+        "object": "model",
+        "created": listing.created,
+        "owned_by": listing.queue.key.namespace,
+        "root": listing.root.as_deref().unwrap_or(name),
+        "parent": listing.parent,
+    })
 }

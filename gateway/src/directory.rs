@@ -61,7 +61,7 @@ impl Directory {
     pub(crate) fn close(&self, key: &ModelKey) {
         let Some(queue) = self.write().queues.remove(key) else { return };
         queue.close();
-        self.metrics.remove_model(key);
+        self.metrics.remove_model(key, &queue.metrics);
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Contents> {

@@ -16,16 +16,13 @@ use weir_metrics::{Load, Reading};
 use crate::directory::Directory;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// An answer may rightly take an hour, so a lost node is noticed by TCP alone: in about 25 s.
+/// An answer may rightly take an hour, so TCP is the first to notice a lost node: in about 25 s.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 3;
 /// vLLM closes an idle connection after 5 s, and a request sent just then would be lost.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const IDLE_CONNECTIONS: usize = 64;
-/// The most that is read of an answer at once, and so the limit on its headers. Every open stream
-/// holds a buffer or two of this size, and a token's event is a tenth of it.
-const READ_BYTES: usize = 2 << 10;
 
 const READING_INTERVAL: Duration = Duration::from_millis(500);
 const READING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,7 +33,8 @@ const OLDEST_READING_SECONDS: f64 = 5.0;
 pub(crate) struct Engines(Client<HttpConnector, Full<Bytes>>);
 
 impl Engines {
-    pub(crate) fn new() -> Self {
+    /// `read_bytes` is the most that is read of an answer at once, and so the limit on its headers.
+    pub(crate) fn new(read_bytes: usize) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
@@ -51,7 +49,7 @@ impl Engines {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(IDLE_CONNECTIONS)
-            .http1_read_buf_exact_size(READ_BYTES)
+            .http1_read_buf_exact_size(read_bytes)
             .build(connector);
         Self(client)
     }

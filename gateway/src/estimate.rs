@@ -1,54 +1,16 @@
 //! A request's size in tokens, without a tokenizer: learned from the `usage` of answers.
 
 use weir_metrics::OutputEstimate;
-use weir_queue::Demand;
+use weir_queue::{Demand, Tier};
 
 use crate::media::MediaCosts;
 use crate::request::{Prompt, Summary};
+use crate::usage::Usage;
 
 /// The gauge drives the scaler, and `max_tokens` and `n` are whatever a client says.
 const MOST_DECODE_TOKENS: usize = 131_072;
 /// Likewise. OpenAI's API takes no more inputs than this.
 const MOST_SEQUENCES: usize = 2048;
-
-/// What an answer said of its own size.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Usage {
-    prompt_tokens: Option<usize>,
-    completion_tokens: Option<usize>,
-    /// Stands in for `completion_tokens` when a stream was not asked for its usage.
-    events: usize,
-}
-
-impl Usage {
-    /// `usage` is at or near the end of an answer, for every engine.
-    const TAIL_BYTES: usize = 1024;
-
-    /// Reads one piece of an answer. A number that is split between pieces is missed, which
-    /// only costs a sample. Generated text cannot pass for a key: its quotes are escaped.
-    pub(crate) fn scan(&mut self, piece: &[u8], is_stream: bool) {
-        if is_stream {
-            self.events += piece.windows(3).filter(|end| end == b"}\n\n").count();
-        }
-        let tail = String::from_utf8_lossy(&piece[piece.len().saturating_sub(Self::TAIL_BYTES)..]);
-        if tail.contains("_tokens\":") {
-            self.prompt_tokens = number_after(&tail, "\"prompt_tokens\":").or(self.prompt_tokens);
-            self.completion_tokens =
-                number_after(&tail, "\"completion_tokens\":").or(self.completion_tokens);
-        }
-    }
-
-    /// The mean over a request's choices and prompts.
-    pub(crate) fn tokens_per_answer(&self, request: &Summary) -> Option<usize> {
-        let generated = self.completion_tokens.or((self.events > 0).then_some(self.events));
-        generated?.checked_div(answers(request))
-    }
-}
-
-fn number_after(text: &str, key: &str) -> Option<usize> {
-    let rest = text.rsplit_once(key)?.1.trim_start();
-    rest[..rest.find(|c: char| !c.is_ascii_digit())?].parse().ok()
-}
 
 /// One Model's recent traffic.
 #[derive(Debug)]
@@ -57,7 +19,8 @@ pub(crate) struct Estimator {
     text_bytes: f64,
     text_tokens: f64,
     media: MediaCosts,
-    output: OutputEstimate,
+    /// Batch work often has answers of another length.
+    outputs: [OutputEstimate; Tier::ALL.len()],
 }
 
 impl Default for Estimator {
@@ -67,7 +30,7 @@ impl Default for Estimator {
             text_bytes: 64.0,
             text_tokens: 16.0,
             media: MediaCosts::default(),
-            output: OutputEstimate::default(),
+            outputs: Default::default(),
         }
     }
 }
@@ -77,27 +40,27 @@ impl Estimator {
 
     pub(crate) fn demand(&self, request: &Summary, bytes: u64) -> Demand {
         let prefill_tokens = self.text_tokens(request) + self.media.tokens(&request.media);
+        let output = &self.outputs[request.tier as usize];
         let each = match request.max_tokens {
-            Some(max_tokens) => self.output.expected(max_tokens, request.ignore_eos),
-            None => self.output.expected(usize::MAX, false),
+            Some(max_tokens) => output.expected(max_tokens, request.ignore_eos),
+            None => output.expected(usize::MAX, false),
         };
         Demand {
             streamed: request.streamed,
             // Never zero: a held request must show in the gauge that wakes its Model.
             prefill_tokens: (prefill_tokens.ceil() as u64).max(1),
-            decode_tokens: each.saturating_mul(answers(request)).min(MOST_DECODE_TOKENS) as u64,
-            sequences: answers(request).max(request.prompts).min(MOST_SEQUENCES) as u64,
+            decode_tokens: each.saturating_mul(request.answers()).min(MOST_DECODE_TOKENS) as u64,
+            sequences: request.answers().max(request.prompts).min(MOST_SEQUENCES) as u64,
             bytes,
             conversation: request.conversation,
+            tier: request.tier,
             ..Demand::default()
         }
     }
 
     /// Learns from an answer that ran to its end.
     pub(crate) fn learn(&mut self, request: &Summary, usage: Usage) {
-        if let (Prompt::TextBytes(bytes), Some(tokens @ 1..)) =
-            (request.prompt, usage.prompt_tokens)
-        {
+        if let (Prompt::TextBytes(bytes), Some(tokens @ 1..)) = (request.prompt, usage.prompt()) {
             if request.media.is_empty() {
                 self.text_bytes = self.text_bytes * Self::DECAY + bytes as f64;
                 self.text_tokens = self.text_tokens * Self::DECAY + tokens as f64;
@@ -105,8 +68,8 @@ impl Estimator {
                 self.media.learn(&request.media, tokens as f64, self.text_tokens(request));
             }
         }
-        if let Some(each) = usage.tokens_per_answer(request) {
-            self.output.record(each);
+        if let Some(each) = request.tokens_per_answer(usage) {
+            self.outputs[request.tier as usize].record(each);
         }
     }
 
@@ -117,11 +80,6 @@ impl Estimator {
             Prompt::Tokens(tokens) => tokens as f64,
         }
     }
-}
-
-/// The sequences that a request generates.
-fn answers(request: &Summary) -> usize {
-    request.choices.saturating_mul(request.prompts)
 }
 
 #[cfg(test)]

@@ -2,41 +2,49 @@
 //! client has been sent nothing, not even a status, so the request can go anywhere.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::error::Error;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::http::{HeaderMap, HeaderName, Method, Request, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, Method, Request, header};
 use axum::response::Response;
-use http_body_util::BodyExt;
 use weir_queue::{Offer, Setback};
 
-use crate::engines::Engines;
-use crate::memory::detach;
+use crate::Gateway;
+use crate::answer::Answer;
+use crate::memory::{Reservation, detach};
 use crate::metrics::Outcome;
-use crate::queue::Place;
+use crate::place::Place;
 use crate::refusal::Refusal;
-use crate::relay::Answer;
-use crate::request::Route;
+use crate::relay::relay;
+use crate::reply::Reply;
 
 const MAX_QUEUE_TOKENS: HeaderName = HeaderName::from_static("weir-max-queue-tokens");
 /// A request that crashes engines must not be offered to the whole fleet.
 const MOST_FAILURES: u32 = 3;
 
 pub(crate) struct Outgoing {
-    route: Route,
+    path: &'static str,
     headers: HeaderMap,
     body: Bytes,
+    _memory: Reservation,
 }
 
 impl Outgoing {
-    pub(crate) fn new(route: Route, mut headers: HeaderMap, body: Bytes) -> Self {
+    pub(crate) fn new(
+        path: &'static str,
+        mut headers: HeaderMap,
+        body: Bytes,
+        memory: Reservation,
+    ) -> Self {
         remove_hop_by_hop(&mut headers);
         // Without `Accept-Encoding` the answer is plain, and its usage can be read.
         for name in [header::HOST, header::CONTENT_LENGTH, header::EXPECT, header::ACCEPT_ENCODING]
         {
             headers.remove(name);
         }
-        Self { route, headers, body }
+        Self { path, headers, body, _memory: memory }
     }
 
     fn request(&self, offer: Offer) -> Request<Bytes> {
@@ -48,80 +56,115 @@ impl Outgoing {
     }
 }
 
-enum Attempt {
-    Answered(Box<Answer>),
-    /// The engine has enough waiting work.
-    Full,
+/// Why an attempt brought no answer.
+enum Fault {
     /// The request never started, so this does not count against it.
     Unreachable(String),
-    /// A 503. An engine says this to the request that broke it, and to every one after.
-    Unavailable,
-    /// The connection broke with the request on it.
+    /// The replica was lost with the request on it.
     Broken(String),
+    /// Every replica would do the same.
+    LargeHeaders,
+}
+
+/// The attempts that a request may have caused to fail.
+#[derive(Default)]
+struct Failures {
+    count: u32,
+    unavailable: BTreeSet<SocketAddr>,
 }
 
 pub(crate) async fn forward(
-    engines: &Engines,
+    gateway: Arc<Gateway>,
     mut place: Place,
     outgoing: Outgoing,
-    max_wait: Duration,
 ) -> Result<Response, Refusal> {
-    let mut failures = 0;
-    let mut unavailable = BTreeSet::new();
+    let mut failures = Failures::default();
     loop {
-        let offer = place.offer(max_wait).await?;
-        let (setback, cause) = match attempt(engines, &outgoing, offer).await {
-            // An error may be the request's own doing, so one other replica is enough to ask.
-            Attempt::Answered(answer)
-                if answer.is_server_error() && failures == 0 && place.ready_replicas() > 1 =>
-            {
-                failures += 1;
-                (Setback::Errored, "it answered with a server error".to_owned())
-            }
-            Attempt::Answered(answer) => return Ok(answer.relay(place)),
-            Attempt::Full => {
-                place.put_back(Setback::Full);
-                continue;
-            }
-            Attempt::Unreachable(cause) => (Setback::Down, cause),
-            Attempt::Unavailable => {
-                failures += u32::from(unavailable.insert(offer.engine));
-                (Setback::Down, "it answered 503".to_owned())
-            }
-            Attempt::Broken(cause) => {
-                failures += 1;
+        let offer = place.offer(gateway.limits.max_queue_wait).await?;
+        // Boxed, so that a request which only waits is small.
+        let (setback, cause) = match Box::pin(attempt(&gateway, &place, &outgoing, offer)).await {
+            Ok(answer) => match failures.judge(answer.reply, &place, offer.engine) {
+                Some(setback) => {
+                    (setback, format!("it answered {} with an error", answer.response.status()))
+                }
+                None => return Ok(relay(gateway, answer, place)),
+            },
+            Err(Fault::Unreachable(cause)) => (Setback::Down, cause),
+            Err(Fault::Broken(cause)) => {
+                failures.count += 1;
                 (Setback::Down, cause)
             }
+            Err(Fault::LargeHeaders) => {
+                place.outcome = Outcome::Failed;
+                return Err(Refusal::LargeHeaders(gateway.limits.max_response_header_bytes));
+            }
         };
-        let (model, replica) = (&place.queue.key, offer.engine);
-        tracing::warn!(%model, %replica, cause, "a replica failed before its first byte");
-        if failures == MOST_FAILURES {
-            place.outcome = Outcome::Failed;
-            return Err(Refusal::ReplicasFailed(failures));
+        if matches!(setback, Setback::Down | Setback::Errored) {
+            let (model, replica) = (&place.queue.key, offer.engine);
+            tracing::warn!(%model, %replica, cause, "a replica failed before its first byte");
+            if failures.count == MOST_FAILURES {
+                place.outcome = Outcome::Failed;
+                return Err(Refusal::ReplicasFailed(failures.count));
+            }
+            place.queue.metrics.retries.inc();
         }
-        place.queue.metrics.retries.inc();
         place.put_back(setback);
     }
 }
 
-async fn attempt(engines: &Engines, outgoing: &Outgoing, offer: Offer) -> Attempt {
-    let sent = engines.send(offer.engine, outgoing.route.path(), outgoing.request(offer));
-    let mut response = match sent.await {
-        Ok(response) => response,
-        Err(error) if error.is_connect() => return Attempt::Unreachable(describe(error)),
-        Err(error) => return Attempt::Broken(describe(error)),
+impl Failures {
+    /// `None` for a reply that goes to the client.
+    fn judge(&mut self, reply: Reply, place: &Place, engine: SocketAddr) -> Option<Setback> {
+        match reply {
+            Reply::Good | Reply::Invalid => None,
+            Reply::Busy => Some(Setback::Full),
+            Reply::Declined => Some(Setback::Declined),
+            Reply::Unavailable => {
+                self.count += u32::from(self.unavailable.insert(engine));
+                Some(Setback::Down)
+            }
+            // A stored response is on one replica, and the others are not wrong to lack it.
+            Reply::NotFound if place.request.continues_stored_response => None,
+            Reply::UnknownModel if place.queue.is_rolling_out() => Some(Setback::UnknownModel),
+            // It may be the request's own doing, so one other replica is enough to ask.
+            Reply::NotFound | Reply::UnknownModel | Reply::ServerError => {
+                (self.count == 0 && place.queue.ready_replicas() > 1).then(|| {
+                    self.count += 1;
+                    Setback::Errored
+                })
+            }
+        }
+    }
+}
+
+async fn attempt(
+    gateway: &Gateway,
+    place: &Place,
+    outgoing: &Outgoing,
+    offer: Offer,
+) -> Result<Answer, Fault> {
+    let exchange = async {
+        let sent = gateway.engines.send(offer.engine, outgoing.path, outgoing.request(offer));
+        let mut response = sent.await.map_err(|error| {
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<hyper::Error>());
+            match cause.is_some_and(hyper::Error::is_parse_too_large) {
+                true => Fault::LargeHeaders,
+                false if error.is_connect() => Fault::Unreachable(describe(error)),
+                false => Fault::Broken(describe(error)),
+            }
+        })?;
+        remove_hop_by_hop(response.headers_mut());
+        detach(response.headers_mut());
+        Answer::read(response, place.route()).await.map_err(|error| Fault::Broken(describe(error)))
     };
-    remove_hop_by_hop(response.headers_mut());
-    detach(response.headers_mut());
-    // A refusal's short body is read too, which keeps its connection usable.
-    let first = match response.body_mut().frame().await.transpose() {
-        Ok(frame) => frame.and_then(|frame| frame.into_data().ok()),
-        Err(error) => return Attempt::Broken(describe(error)),
-    };
-    match response.status() {
-        StatusCode::TOO_MANY_REQUESTS => Attempt::Full,
-        StatusCode::SERVICE_UNAVAILABLE => Attempt::Unavailable,
-        _ => Attempt::Answered(Box::new(Answer::new(response, first))),
+    let limits = &gateway.limits;
+    let timeout =
+        if place.request.streamed { limits.stream_idle_timeout } else { limits.response_timeout };
+    tokio::select! {
+        biased;
+        answer = exchange => answer,
+        () = place.queue.lost(offer.engine) => Err(Fault::Broken("it is no longer Ready".into())),
+        () = tokio::time::sleep(timeout) => Err(Fault::Broken("it sent nothing in time".into())),
     }
 }
 

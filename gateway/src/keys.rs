@@ -1,23 +1,34 @@
-//! API keys from a mounted file, each limited to named Models.
+//! API keys from a mounted file, each limited to named Models, and each a tenant.
 //!
 //! Only digests are kept and compared, so the time of a lookup says nothing about a key.
 //! Errors give a line's number and never its text.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use axum::http::{HeaderMap, header};
+use anyhow::{Context, anyhow, bail, ensure};
+use axum::http::HeaderMap;
 use sha2::{Digest, Sha256};
 use weir_crds::ModelKey;
+use weir_queue::{Tenant, Tier};
 
+/// Anthropic's clients send their key in this.
+pub(crate) const API_KEY_HEADER: &str = "x-api-key";
+const LONGEST_NAME: usize = 63;
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The Models that one key may use.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Grant(Vec<Scope>);
+/// What one key may use, and how it is served.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Grant {
+    scopes: Vec<Scope>,
+    pub(crate) tenant: Tenant,
+    /// A label in the metrics.
+    pub(crate) name: Option<Arc<str>>,
+    /// Overrides what its requests ask for.
+    pub(crate) tier: Option<Tier>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum Scope {
@@ -27,8 +38,54 @@ enum Scope {
 }
 
 impl Grant {
+    /// `words` are those after the key.
+    fn parse<'a>(digest: &[u8; 32], words: impl Iterator<Item = &'a str>) -> anyhow::Result<Self> {
+        const SCOPES: &str = "a key must be followed by NAMESPACE/MODEL, NAMESPACE/* or *";
+        let tenant = Tenant::new(u64::from_le_bytes(std::array::from_fn(|index| digest[index])));
+        let mut grant = Self { scopes: Vec::new(), tenant, name: None, tier: None };
+        let mut options = HashSet::new();
+        for word in words {
+            match word.split_once('=').filter(|(option, _)| !option.contains('/')) {
+                Some((option, value)) => {
+                    let option = option.to_ascii_lowercase();
+                    grant.set(&option, value)?;
+                    ensure!(options.insert(option), "an option is given twice");
+                }
+                None => grant.scopes.push(Scope::parse(word).context(SCOPES)?),
+            }
+        }
+        ensure!(!grant.scopes.is_empty(), SCOPES);
+        Ok(grant)
+    }
+
+    fn set(&mut self, option: &str, value: &str) -> anyhow::Result<()> {
+        match option {
+            "name" => {
+                let is_plain = |c: char| c.is_alphanumeric() || "-_.:@".contains(c);
+                ensure!(
+                    (1..=LONGEST_NAME).contains(&value.len()) && value.chars().all(is_plain),
+                    "a name is up to {LONGEST_NAME} letters, digits and `-_.:@`, without quotes"
+                );
+                self.name = Some(value.into());
+            }
+            "weight" => {
+                let (least, most) = Tenant::WEIGHTS.into_inner();
+                let weight = value.parse().ok().filter(|weight| Tenant::WEIGHTS.contains(weight));
+                self.tenant.weight = weight
+                    .with_context(|| format!("a weight is a number from {least} to {most}"))?;
+            }
+            "tier" => {
+                let tier =
+                    Tier::ALL.into_iter().find(|tier| tier.name().eq_ignore_ascii_case(value));
+                self.tier = Some(tier.context("a tier is `flex` or `default`")?);
+            }
+            _ => bail!("the options are name=, weight= and tier=, with no space around the `=`"),
+        }
+        Ok(())
+    }
+
     pub(crate) fn covers(&self, model: &ModelKey) -> bool {
-        self.0.iter().any(|scope| match scope {
+        self.scopes.iter().any(|scope| match scope {
             Scope::Everything => true,
             Scope::Namespace(namespace) => *namespace == model.namespace,
             Scope::Model(key) => key == model,
@@ -57,11 +114,10 @@ fn parse(text: &str) -> anyhow::Result<Keys> {
     for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
         let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         let Some(key) = words.next() else { continue };
-        let scopes: Option<Vec<_>> = words.map(Scope::parse).collect();
-        let Some(scopes) = scopes.filter(|scopes| !scopes.is_empty()) else {
-            bail!("line {number}: a key must be followed by NAMESPACE/MODEL, NAMESPACE/* or *");
-        };
-        if keys.insert(Sha256::digest(key).into(), Arc::new(Grant(scopes))).is_some() {
+        let digest = Sha256::digest(key).into();
+        let grant =
+            Grant::parse(&digest, words).map_err(|error| anyhow!("line {number}: {error}"))?;
+        if keys.insert(digest, Arc::new(grant)).is_some() {
             bail!("line {number}: this key is listed twice; put its Models on one line");
         }
     }
@@ -84,10 +140,12 @@ impl KeyFile {
     }
 
     pub(crate) fn grant(&self, headers: &HeaderMap) -> Option<Arc<Grant>> {
-        let (scheme, key) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let digest: [u8; 32] = Sha256::digest(key.trim()).into();
+        let text = |name: &str| headers.get(name)?.to_str().ok();
+        let authorization = text("authorization").and_then(|it| it.split_once(' '));
+        let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let keys = self.keys.read().unwrap_or_else(PoisonError::into_inner);
-        keys.get(&digest).filter(|_| scheme.eq_ignore_ascii_case("bearer")).cloned()
+        let mut given = bearer.map(|(_, key)| key).into_iter().chain(text(API_KEY_HEADER));
+        given.find_map(|key| keys.get(&<[u8; 32]>::from(Sha256::digest(key.trim()))).cloned())
     }
 
     fn follow(&self) {
@@ -131,8 +189,29 @@ mod tests {
     }
 
     #[test]
+    fn options_stand_anywhere_after_the_key_and_a_line_without_any_is_a_plain_tenant() {
+        let keys = parse("a2V5== Name=search a/x weight=2.5 TIER=Flex\nname=k *").unwrap();
+        let grant = |key: &str| &keys[&<[u8; 32]>::from(Sha256::digest(key))];
+        let options = |key| (grant(key).name.as_deref(), grant(key).tenant.weight, grant(key).tier);
+        assert_eq!(options("a2V5=="), (Some("search"), 2.5, Some(Tier::Flex)));
+        assert_eq!(options("name=k"), (None, 1.0, None));
+        assert_ne!(grant("a2V5==").tenant.id, grant("name=k").tenant.id);
+    }
+
+    #[test]
     fn a_bad_line_is_named_by_its_number_and_never_quoted() {
-        for line in ["s3cret", "s3cret x", "a/x s3cret", "s3cret a/x,b/y", "s3cret */x", "ok a/b"] {
+        let scopes = ["s3cret", "s3cret x", "a/x s3cret", "s3cret a/x,b/y", "s3cret */x", "ok a/b"];
+        let options = [
+            "k name=s3cret",
+            "k * s3cret=1",
+            "k * weight=0",
+            "k * weight=NaN",
+            "k * tier=s3cret",
+            "k * name=",
+            "k * name=\"s3cret\"",
+            "k * weight=1 weight=2",
+        ];
+        for line in scopes.into_iter().chain(options) {
             let error = parse(&format!("ok *\n{line}")).unwrap_err().to_string();
             assert!(error.starts_with("line 2:") && !error.contains("s3cret"), "{error}");
         }

@@ -1,4 +1,4 @@
-//! One OpenAI endpoint for all Models, holding their backlog.
+//! One endpoint for all Models, holding their backlog.
 //!
 //! ```text
 //! discovery ──► directory ──► queue (one per Model) ──► pool: who waits, and who goes where
@@ -7,23 +7,33 @@
 //! ```
 
 mod admin;
+mod answer;
 mod api;
 mod args;
+mod caller;
 mod directory;
 mod discovery;
 mod engines;
 mod estimate;
+mod events;
 mod forward;
+mod keep_alive;
 mod keys;
 mod media;
 mod memory;
 mod metrics;
+mod opening;
+mod place;
 mod queue;
 mod refusal;
 mod relay;
+mod reply;
 mod request;
+mod route;
+mod usage;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Parser;
@@ -45,6 +55,8 @@ struct Gateway {
     memory: Arc<BodyMemory>,
     keys: Option<Arc<KeyFile>>,
     limits: Limits,
+    keep_alive: Option<Duration>,
+    stopping: CancellationToken,
 }
 
 #[tokio::main]
@@ -64,10 +76,12 @@ async fn main() -> anyhow::Result<()> {
     let gateway = Arc::new(Gateway {
         directory: Arc::new(Directory::new(metrics.clone())),
         metrics,
-        engines: Engines::new(),
+        engines: Engines::new(args.limits.max_response_header_bytes as usize),
         memory: BodyMemory::new(args.limits.max_queue_bytes),
         keys,
         limits: args.limits,
+        keep_alive: args.sse_keep_alive.filter(|interval| !interval.is_zero()),
+        stopping: shutdown.clone(),
     });
     tokio::spawn(discovery::run(cluster, args.namespaces, gateway.directory.clone()));
     tokio::spawn(gateway.engines.clone().follow_load(gateway.directory.clone()));

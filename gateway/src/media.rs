@@ -18,8 +18,12 @@ impl Kind {
     const ALL: [Self; 4] = [Self::Image, Self::Audio, Self::Video, Self::File];
 
     /// By the key that holds a part's data, since vLLM and SGLang take parts without a `type`.
-    fn of_key(key: &str) -> Option<Self> {
+    fn of_field(key: &str, value: &str) -> Option<Self> {
         match key {
+            // Clients send `"audio": null` with every answer that they quote.
+            _ if value.starts_with('n') => None,
+            // Anthropic's images and documents.
+            "source" if value.starts_with('{') => Some(Self::Image),
             "image_url" | "image" | "image_embeds" => Some(Self::Image),
             "input_audio" | "audio_url" | "audio" | "audio_embeds" => Some(Self::Audio),
             "video_url" | "video" => Some(Self::Video),
@@ -84,9 +88,7 @@ impl Media {
                 kind_of_string(string).into_iter().for_each(|kind| media.add(kind, string.len()));
                 continue;
             };
-            // Clients send `"audio": null` with every answer that they quote.
-            let kind = Kind::of_key(string).filter(|_| !value.trim_ascii_start().starts_with('n'));
-            if let Some(kind) = kind {
+            if let Some(kind) = Kind::of_field(string, value.trim_ascii_start()) {
                 let Some((bytes, rest)) = skip_value(value) else { break };
                 media.add(kind, bytes);
                 json = rest;

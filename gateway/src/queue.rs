@@ -2,21 +2,25 @@
 //! its own, so one backlog delays no other.
 
 use std::collections::{HashMap, HashSet};
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
 use weir_crds::ModelKey;
 use weir_metrics::HeldLoad;
-use weir_queue::{Ending, Endpoint, Offer, Pool, Setback, Ticket};
+use weir_queue::{Demand, Ending, Endpoint, Offer, Pool, Resource, Setback, Tenant, Ticket};
 
-use crate::args::Limits;
-use crate::estimate::{Estimator, Usage};
-use crate::metrics::{ModelMetrics, Outcome};
+use crate::estimate::Estimator;
+use crate::metrics::ModelMetrics;
 use crate::refusal::Refusal;
 use crate::request::Summary;
+use crate::usage::Usage;
+
+/// Brings a replica, or a refusal because the queue is full. It is closed if the Model is deleted.
+pub(crate) type Turn = oneshot::Receiver<Result<Offer, Refusal>>;
 
 pub(crate) struct Queue {
     pub(crate) key: ModelKey,
@@ -31,16 +35,21 @@ pub(crate) struct Queue {
 struct State {
     pool: Pool,
     estimator: Estimator,
-    sleepers: HashMap<Ticket, oneshot::Sender<Offer>>,
+    sleepers: HashMap<Ticket, oneshot::Sender<Result<Offer, Refusal>>>,
     /// When a timer that is already set will dispatch again.
     alarm: Option<Instant>,
     deleted: bool,
 }
 
-/// A request's memory, and how much the gateway has left.
-pub(crate) struct Footprint {
+pub(crate) struct Arrival {
+    pub(crate) request: Summary,
+    pub(crate) tenant: Tenant,
+    /// The memory that it takes.
     pub(crate) bytes: u64,
-    pub(crate) free_bytes: u64,
+    /// A Model may hold no more bytes than the gateway has free, so backlogs, however many,
+    /// always leave room for another Model's request.
+    pub(crate) max_queue_bytes: u64,
+    pub(crate) max_queue_tokens: u64,
 }
 
 impl Queue {
@@ -55,36 +64,54 @@ impl Queue {
     }
 
     /// A request that a replica can take at once is never refused for the queue's size.
-    pub(crate) fn join(
-        self: &Arc<Self>,
-        request: Summary,
-        footprint: Footprint,
-        limits: &Limits,
-    ) -> Result<Place, Refusal> {
-        let now = Instant::now();
+    pub(crate) fn join(self: &Arc<Self>, arrival: &Arrival, now: Instant) -> (Ticket, Turn) {
         let mut state = self.state();
-        let demand = state.estimator.demand(&request, footprint.bytes);
-        let ticket = state.pool.join(demand, now);
+        let demand = state.estimator.demand(&arrival.request, arrival.bytes);
+        let ticket = state.pool.join(Demand { tenant: arrival.tenant, ..demand }, now);
         let turn = state.sleep(ticket);
         self.dispatch(&mut state, now);
+        state.make_room(ticket, arrival, now);
+        (ticket, turn)
+    }
 
-        if state.pool.is_waiting(ticket)
-            && let Some(refusal) = state.overflow(footprint.free_bytes, limits, now)
-        {
-            state.leave(ticket, Ending::Refused);
-            self.metrics.count(Outcome::QueueFull);
-            return Err(refusal);
-        }
-        let queue = self.clone();
-        Ok(Place {
-            queue,
-            ticket,
-            request,
-            arrived: now,
-            turn,
-            output_tokens: None,
-            outcome: Outcome::Cancelled,
-        })
+    pub(crate) fn put_back(self: &Arc<Self>, ticket: Ticket, setback: Setback) -> Turn {
+        let (mut state, now) = (self.state(), Instant::now());
+        state.pool.put_back(ticket, setback, now);
+        let turn = state.sleep(ticket);
+        self.dispatch(&mut state, now);
+        turn
+    }
+
+    pub(crate) fn leave(self: &Arc<Self>, ticket: Ticket, ending: Ending) {
+        let (mut state, now) = (self.state(), Instant::now());
+        state.sleepers.remove(&ticket);
+        state.pool.leave(ticket, ending, now);
+        self.dispatch(&mut state, now);
+    }
+
+    pub(crate) fn learn(&self, request: &Summary, usage: Usage) {
+        self.state().estimator.learn(request, usage);
+    }
+
+    pub(crate) fn prompt_tokens(&self, request: &Summary) -> usize {
+        self.state().estimator.demand(request, 0).prefill_tokens as usize
+    }
+
+    pub(crate) fn ready_replicas(&self) -> usize {
+        self.state().pool.ready_replicas()
+    }
+
+    pub(crate) fn is_serving(&self, engine: SocketAddr) -> bool {
+        self.serving.borrow().contains(&engine)
+    }
+
+    /// Ends when the replica is neither Ready nor draining.
+    pub(crate) async fn lost(&self, engine: SocketAddr) {
+        _ = self.serving.subscribe().wait_for(|serving| !serving.contains(&engine)).await;
+    }
+
+    pub(crate) fn is_rolling_out(&self) -> bool {
+        self.is_rolling_out.load(Relaxed)
     }
 
     pub(crate) fn set_rolling_out(&self, is_rolling_out: bool) {
@@ -105,8 +132,11 @@ impl Queue {
         result
     }
 
-    pub(crate) fn load(&self) -> Option<HeldLoad> {
-        self.state().pool.load(Duration::from_mins(10), Instant::now())
+    /// What is held, and the pods that are ejected. `None` until the first request.
+    pub(crate) fn load(&self, max_wait: Duration) -> Option<(HeldLoad, Vec<IpAddr>)> {
+        let (state, now) = (self.state(), Instant::now());
+        let ejected = state.pool.ejected(now).map(|engine| engine.ip());
+        Some((state.pool.load(max_wait, now)?, ejected.collect()))
     }
 
     /// The Model is gone: waiting requests are told so, and placed ones may finish.
@@ -120,7 +150,7 @@ impl Queue {
     fn dispatch(self: &Arc<Self>, state: &mut State, now: Instant) {
         while let Some((ticket, offer)) = state.pool.dispatch(now) {
             // A sleeper that has just gone is cleaned up by its `Place`.
-            state.sleepers.remove(&ticket).map(|sleeper| sleeper.send(offer));
+            state.sleepers.remove(&ticket).map(|sleeper| sleeper.send(Ok(offer)));
         }
         let Some(chance) = state.pool.next_chance(now) else { return };
         if state.alarm.is_none_or(|alarm| chance < alarm) {
@@ -141,7 +171,7 @@ impl Queue {
 }
 
 impl State {
-    fn sleep(&mut self, ticket: Ticket) -> oneshot::Receiver<Offer> {
+    fn sleep(&mut self, ticket: Ticket) -> Turn {
         let (sleeper, turn) = oneshot::channel();
         if !self.deleted {
             self.sleepers.insert(ticket, sleeper);
@@ -149,100 +179,25 @@ impl State {
         turn
     }
 
-    fn leave(&mut self, ticket: Ticket, ending: Ending) {
-        self.sleepers.remove(&ticket);
-        self.pool.leave(ticket, ending, Instant::now());
-    }
-
-    /// A Model may hold no more bytes than the gateway has free, so backlogs, however many,
-    /// always leave room for another Model's request. The first in line may have any number
-    /// of tokens, since no retry would make it smaller.
-    fn overflow(&self, free_bytes: u64, limits: &Limits, now: Instant) -> Option<Refusal> {
-        let backlog = self.pool.backlog();
-        let (limit, unit) = if backlog.requests > 1 && backlog.tokens() > limits.max_queue_tokens {
-            (limits.max_queue_tokens, "tokens")
-        } else if backlog.bytes > free_bytes {
-            (free_bytes, "bytes")
-        } else {
-            return None;
-        };
-        let longest_wait = Duration::from_secs_f64(
-            self.pool.load(limits.max_queue_wait, now)?.longest_wait_seconds,
-        );
-        Some(Refusal::QueueFull { limit, unit, longest_wait })
-    }
-}
-
-/// A request's hold on its queue, from arrival to last byte. Dropping it gives up the place
-/// in line or on the replica, which is how a disconnect frees its tokens.
-pub(crate) struct Place {
-    pub(crate) queue: Arc<Queue>,
-    /// What is counted when this is dropped.
-    pub(crate) outcome: Outcome,
-    ticket: Ticket,
-    request: Summary,
-    arrived: Instant,
-    turn: oneshot::Receiver<Offer>,
-    /// For each choice, once it is served.
-    output_tokens: Option<u64>,
-}
-
-impl Place {
-    /// Waits for a replica. Call it once after joining, and once after each `put_back`.
-    pub(crate) async fn offer(&mut self, max_wait: Duration) -> Result<Offer, Refusal> {
-        let time_left = max_wait.saturating_sub(self.arrived.elapsed());
-        match tokio::time::timeout(time_left, &mut self.turn).await {
-            Ok(Ok(offer)) => Ok(offer),
-            Ok(Err(_)) => {
-                self.outcome = Outcome::Failed;
-                Err(Refusal::ModelDeleted)
-            }
-            Err(_) => {
-                self.outcome = Outcome::TimedOut;
-                Err(Refusal::WaitedTooLong { waited: max_wait, ready: self.ready_replicas() })
-            }
+    /// Refuses the tenant that holds most until the queue is within its limits, or the newcomer is
+    /// no longer in it. A lone request may have any number of tokens, since no retry would make it
+    /// smaller.
+    fn make_room(&mut self, newcomer: Ticket, arrival: &Arrival, now: Instant) {
+        while self.pool.is_waiting(newcomer) {
+            let backlog = self.pool.backlog();
+            let (resource, limit, unit) =
+                if backlog.requests > 1 && backlog.tokens() > arrival.max_queue_tokens {
+                    (Resource::Tokens, arrival.max_queue_tokens, "tokens")
+                } else if backlog.bytes > arrival.max_queue_bytes {
+                    (Resource::Bytes, arrival.max_queue_bytes, "bytes")
+                } else {
+                    return;
+                };
+            let ticket = self.pool.first_to_refuse(resource).unwrap_or(newcomer);
+            let longest_wait = self.pool.longest_wait_beside(ticket, now);
+            self.pool.leave(ticket, Ending::Refused, now);
+            let refusal = Refusal::QueueFull { limit, unit, longest_wait };
+            self.sleepers.remove(&ticket).map(|sleeper| sleeper.send(Err(refusal)));
         }
-    }
-
-    pub(crate) fn put_back(&mut self, setback: Setback) {
-        let now = Instant::now();
-        let mut state = self.queue.state();
-        state.pool.put_back(self.ticket, setback, now);
-        self.turn = state.sleep(self.ticket);
-        self.queue.dispatch(&mut state, now);
-    }
-
-    pub(crate) fn ready_replicas(&self) -> usize {
-        self.queue.state().pool.ready_replicas()
-    }
-
-    /// A stream has sent its first token, or another good answer its first byte.
-    pub(crate) fn began(&self) {
-        self.queue.metrics.time_to_first_token.observe(self.arrived.elapsed().as_secs_f64());
-        self.queue.update(|pool| pool.began(self.ticket, Instant::now()));
-    }
-
-    pub(crate) fn served(&mut self, usage: Usage) {
-        self.outcome = Outcome::Served;
-        self.output_tokens = usage.tokens_per_answer(&self.request).map(|tokens| tokens as u64);
-        self.queue.state().estimator.learn(&self.request, usage);
-    }
-
-    fn ending(&self) -> Ending {
-        match self.outcome {
-            Outcome::Served => Ending::Served { output_tokens: self.output_tokens },
-            Outcome::Cancelled => Ending::Cancelled,
-            Outcome::QueueFull | Outcome::TimedOut => Ending::Refused,
-            Outcome::Invalid | Outcome::Failed => Ending::Failed,
-        }
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.queue.metrics.count(self.outcome);
-        let mut state = self.queue.state();
-        state.leave(self.ticket, self.ending());
-        self.queue.dispatch(&mut state, Instant::now());
     }
 }

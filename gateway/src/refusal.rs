@@ -2,17 +2,23 @@
 
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::http::StatusCode;
 use humantime::format_duration;
 use weir_service::ApiError;
 
+use crate::events;
+use crate::route::{ROUTES, Route};
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
-    #[error("the API key is missing or not valid; send `Authorization: Bearer KEY`")]
+    #[error(
+        "the API key is missing or not valid; send `Authorization: Bearer KEY` or `x-api-key: KEY`"
+    )]
     BadKey,
     #[error(
-        "no such route; the gateway serves POST /v1/chat/completions, /v1/completions and \
-         /v1/embeddings, and GET /v1/models"
+        "no such route; the gateway serves GET /v1/models, and POST of JSON to {}",
+        ROUTES.map(|(path, _)| path).join(", ")
     )]
     NoRoute,
     #[error("this route does not take that method")]
@@ -23,6 +29,8 @@ pub(crate) enum Refusal {
     BodyTooSlow(Duration),
     #[error("the request body must be a JSON object with a `model`: {0}")]
     Malformed(String),
+    #[error("the request body is compressed; send it without gzip or any other Content-Encoding")]
+    Compressed,
     // One answer for both, so that a key cannot be used to learn the names of other Models.
     #[error("the model `{0}` does not exist, or this key may not use it; see GET /v1/models")]
     UnknownModel(String),
@@ -30,7 +38,9 @@ pub(crate) enum Refusal {
     Starting,
     #[error("the gateway's memory for requests is full; retry later")]
     OutOfMemory,
-    #[error("this model's queue is at its limit of {limit} {unit}; retry later")]
+    #[error(
+        "this model's queue is at its limit of {limit} {unit}, and this caller holds the most of it; retry later"
+    )]
     QueueFull { limit: u64, unit: &'static str, longest_wait: Duration },
     #[error(
         "no replica had room for the request within {}; {ready} are ready",
@@ -41,6 +51,10 @@ pub(crate) enum Refusal {
     ModelDeleted,
     #[error("{0} attempts to serve the request failed before the first byte")]
     ReplicasFailed(u32),
+    #[error(
+        "the headers of the engine's answer are over {0} bytes; shorten them, or raise the gateway's --max-response-header-bytes"
+    )]
+    LargeHeaders(u32),
     #[error("the replica went away in the middle of the answer; send the request again")]
     StreamCut,
 }
@@ -75,7 +89,7 @@ impl Refusal {
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::BodyTooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
             Self::BodyTooSlow(_) => (StatusCode::REQUEST_TIMEOUT, "body_timeout"),
-            Self::Malformed(_) => (StatusCode::BAD_REQUEST, "invalid_json"),
+            Self::Malformed(_) | Self::Compressed => (StatusCode::BAD_REQUEST, "invalid_json"),
             Self::UnknownModel(_) | Self::ModelDeleted => {
                 (StatusCode::NOT_FOUND, "model_not_found")
             }
@@ -83,10 +97,15 @@ impl Refusal {
             Self::OutOfMemory => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
             Self::QueueFull { .. } => (StatusCode::TOO_MANY_REQUESTS, "queue_full"),
             Self::WaitedTooLong { .. } => (StatusCode::SERVICE_UNAVAILABLE, "queue_timeout"),
-            Self::ReplicasFailed(_) | Self::StreamCut => {
+            Self::ReplicasFailed(_) | Self::LargeHeaders(_) | Self::StreamCut => {
                 (StatusCode::BAD_GATEWAY, "replica_failed")
             }
         }
+    }
+
+    /// For a stream whose status has been sent.
+    pub(crate) fn event(self, route: Route) -> Bytes {
+        events::error(route, &ApiError::from(self).body()["error"])
     }
 
     fn retry_after(&self) -> Option<Duration> {

@@ -1,153 +1,173 @@
 //! Passes an engine's answer to the client piece by piece, as it comes.
 
+use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::Response;
-use hyper::body::{Body as HttpBody, Frame, Incoming};
-use weir_service::ApiError;
+use hyper::body::{Body as HttpBody, Frame};
+use tokio::time::{Instant, Sleep, sleep};
 
-use crate::estimate::Usage;
+use crate::Gateway;
+use crate::answer::{Answer, Pieces};
+use crate::events::{self, Event};
+use crate::keep_alive::NO_BUFFERING;
 use crate::metrics::Outcome;
-use crate::queue::Place;
+use crate::place::Place;
 use crate::refusal::Refusal;
+use crate::reply::Reply;
 
-const DATA_FIELD: &[u8] = b"data:";
-const ERROR_EVENT: &[u8] = b"data: {\"error\"";
-const LAST_EVENT: &[u8] = b"data: [DONE]";
+/// An answer may be silent for this share of the timeout once its replica has lost Ready, or while
+/// the gateway is stopping.
+const SHORT_SILENCE: f64 = 0.1;
+const SILENCE_CHECK: Duration = Duration::from_secs(1);
 
-/// An engine's response, with the first piece of its body in hand.
-pub(crate) struct Answer {
-    response: Response<Incoming>,
-    first: Option<Bytes>,
-}
-
-impl Answer {
-    pub(crate) fn new(response: Response<Incoming>, first: Option<Bytes>) -> Self {
-        Self { response, first }
+pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Place) -> Response {
+    let Answer { mut response, first, reply } = answer;
+    match reply {
+        Reply::Good => {}
+        Reply::Invalid | Reply::UnknownModel | Reply::NotFound => place.outcome = Outcome::Invalid,
+        _ => place.outcome = Outcome::Failed,
     }
-
-    /// A stream has sent its status before it can fail, and says so in an event instead.
-    pub(crate) fn is_server_error(&self) -> bool {
-        self.response.status().is_server_error()
-            || self.first.as_ref().is_some_and(|first| first.starts_with(ERROR_EVENT))
+    if response.body().is_stream {
+        // An error event may be added.
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        response.headers_mut().extend([NO_BUFFERING]);
     }
-
-    pub(crate) fn relay(self, mut place: Place) -> Response {
-        if self.is_server_error() {
-            place.outcome = Outcome::Failed;
-        } else if self.response.status() != StatusCode::OK {
-            place.outcome = Outcome::Invalid;
-        }
-        let content_type = self.response.headers().get(header::CONTENT_TYPE);
-        let is_stream =
-            content_type.is_some_and(|t| t.as_bytes().starts_with(b"text/event-stream"));
-        self.response.map(|rest| {
-            Body::new(Relay {
-                first: self.first,
-                rest: Some(rest),
-                is_stream,
-                has_begun: false,
-                usage: Usage::default(),
-                place,
-                span: tracing::Span::current(),
-            })
+    response.map(|rest| {
+        Body::new(Relay {
+            first: Some(first).filter(|first| !first.is_empty()),
+            rest,
+            has_ended: false,
+            has_sent_error: false,
+            last_piece: Instant::now(),
+            silence: Box::pin(sleep(gateway.limits.stream_idle_timeout.mul_f64(SHORT_SILENCE))),
+            gateway,
+            place,
+            span: tracing::Span::current(),
         })
-    }
+    })
 }
 
 /// A client that disconnects drops this, which closes the engine's connection in turn.
 struct Relay {
     first: Option<Bytes>,
-    /// `None` once the engine's side has ended.
-    rest: Option<Incoming>,
-    is_stream: bool,
-    has_begun: bool,
-    usage: Usage,
+    rest: Pieces,
+    has_ended: bool,
+    has_sent_error: bool,
+    last_piece: Instant,
+    /// Set far more seldom than pieces come, so it may ring early.
+    silence: Pin<Box<Sleep>>,
+    gateway: Arc<Gateway>,
     place: Place,
     /// Carries the request's id into the log.
     span: tracing::Span,
 }
 
 impl Relay {
-    fn pass(&mut self, piece: Bytes) -> Frame<Bytes> {
-        self.usage.scan(&piece, self.is_stream);
-        if self.is_stream && piece.starts_with(ERROR_EVENT) {
-            self.place.outcome = Outcome::Failed;
+    fn pass(&mut self, piece: Bytes) -> Bytes {
+        self.last_piece = Instant::now();
+        self.place.usage.scan(&piece);
+        if self.rest.is_stream {
+            events::parse(self.place.route(), &piece).for_each(|event| self.follow(event));
+        } else if self.rest.is_at_end() {
+            // Nobody need ask for the end of a body that is plainly whole.
+            self.place.complete();
+        } else {
+            self.place.begin();
         }
-        if !self.has_begun && (!self.is_stream || has_data(&piece)) {
-            self.begin();
-        }
-        // Nobody need ask for the end of a body that is plainly whole.
-        let last_event = self.is_stream && piece.trim_ascii_end().ends_with(LAST_EVENT);
-        if last_event || self.rest.as_ref().is_some_and(Incoming::is_end_stream) {
-            self.complete();
-        }
-        Frame::data(piece)
+        piece
     }
 
-    fn begin(&mut self) {
-        if !std::mem::replace(&mut self.has_begun, true) && self.is_good() {
-            self.place.began();
+    fn follow(&mut self, event: Event) {
+        match event {
+            Event::Structure => {}
+            Event::Token => {
+                self.place.usage.token_events += 1;
+                self.place.begin();
+            }
+            Event::Error(data) => {
+                self.has_sent_error = true;
+                match Reply::of_error_event(data) {
+                    Reply::Unavailable | Reply::ServerError => self.place.broke(),
+                    Reply::Busy | Reply::Declined => self.place.end_as(Outcome::Failed),
+                    _ => self.place.end_as(Outcome::Invalid),
+                }
+            }
+            Event::Last => self.place.complete(),
         }
     }
 
-    /// A request counts as cancelled until something else becomes of it.
-    fn is_good(&self) -> bool {
-        self.place.outcome == Outcome::Cancelled
-    }
-
-    fn complete(&mut self) {
-        self.begin();
-        if self.is_good() {
-            self.place.served(self.usage);
+    /// The engine's side has ended in good order, which a stream must also have said.
+    fn end(&mut self) -> Option<io::Result<Bytes>> {
+        self.has_ended = true;
+        if !self.rest.is_stream {
+            self.place.complete();
+            return None;
         }
+        let unfinished = Bytes::from(std::mem::take(&mut self.rest.unfinished));
+        if events::parse(self.place.route(), &unfinished).last() == Some(Event::Last) {
+            return Some(Ok(self.pass(unfinished)));
+        }
+        self.cut("its stream ended without the last event")
     }
 
-    /// A stream ends with an event that OpenAI clients raise as an error. Any other body can
-    /// only be broken off, so that it does not pass for whole.
-    fn cut(&mut self, error: hyper::Error) -> Result<Frame<Bytes>, hyper::Error> {
-        self.rest = None;
-        self.place.outcome = Outcome::Failed;
+    /// A stream ends with an event that clients raise as an error. Any other body can only be
+    /// broken off, so that it does not pass for whole.
+    fn cut(&mut self, cause: &str) -> Option<io::Result<Bytes>> {
+        self.has_ended = true;
+        if self.has_sent_error || self.place.outcome == Outcome::Served {
+            return None;
+        }
+        self.place.broke();
         let model = &self.place.queue.key;
-        tracing::warn!(parent: &self.span, %model, %error, "a replica cut an answer short");
-        if !self.is_stream {
-            return Err(error);
-        }
-        let event = format!("\n\ndata: {}\n\n", ApiError::from(Refusal::StreamCut).body());
-        Ok(Frame::data(event.into()))
+        tracing::warn!(parent: &self.span, %model, cause, "a replica cut an answer short");
+        Some(match self.rest.is_stream {
+            true => Ok(Refusal::StreamCut.event(self.place.route())),
+            false => Err(io::Error::other(cause)),
+        })
     }
-}
 
-/// Engines send their first event with their first token. Before it there are only comments, which
-/// keep the connection alive.
-fn has_data(piece: &[u8]) -> bool {
-    piece.split(|byte| *byte == b'\n').any(|line| line.starts_with(DATA_FIELD))
+    fn poll_silence(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let timeout = self.gateway.limits.stream_idle_timeout;
+        let short = timeout.mul_f64(SHORT_SILENCE);
+        loop {
+            ready!(self.silence.as_mut().poll(context));
+            let silent = self.last_piece.elapsed();
+            let is_urgent = || self.gateway.stopping.is_cancelled() || !self.place.replica_serves();
+            if silent >= timeout || silent >= short && is_urgent() {
+                return Poll::Ready(());
+            }
+            self.silence.set(sleep(short.saturating_sub(silent).max(short.min(SILENCE_CHECK))));
+        }
+    }
 }
 
 impl HttpBody for Relay {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = io::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        if let Some(first) = self.first.take() {
-            return Poll::Ready(Some(Ok(self.pass(first))));
-        }
-        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-        Poll::Ready(match ready!(Pin::new(rest).poll_frame(context)) {
-            Some(Ok(frame)) => {
-                Some(Ok(frame.into_data().map_or_else(|f| f, |data| self.pass(data))))
-            }
-            Some(Err(error)) => Some(self.cut(error)),
-            None => {
-                self.complete();
-                None
-            }
-        })
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let next = match self.first.take() {
+            Some(first) => Some(Ok(self.pass(first))),
+            None if self.has_ended => None,
+            None => match self.rest.poll_next(context) {
+                Poll::Ready(Ok(Some(piece))) => Some(Ok(self.pass(piece))),
+                Poll::Ready(Ok(None)) => self.end(),
+                Poll::Ready(Err(error)) => self.cut(&error.to_string()),
+                Poll::Pending => {
+                    ready!(self.poll_silence(context));
+                    self.cut("it fell silent")
+                }
+            },
+        };
+        Poll::Ready(next.map(|piece| piece.map(Frame::data)))
     }
 }

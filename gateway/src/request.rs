@@ -1,38 +1,19 @@
 //! The little that the gateway reads from a request. Only `model` must be right: the engine
 //! gets the client's own bytes, and is the judge of everything else.
 
-use std::fmt;
-use std::hash::{DefaultHasher, Hasher};
-
-use serde::de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
-use weir_queue::Conversation;
+use weir_queue::{Conversation, Tier};
 
 use crate::media::Media;
+use crate::opening;
 use crate::refusal::Refusal;
+use crate::route::Route;
+use crate::usage::Usage;
 
-/// A plain prompt is known by this many bytes. A shorter one has no prefix worth following.
-const OPENING_BYTES: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    Chat,
-    Completions,
-    Embeddings,
-}
-
-impl Route {
-    pub(crate) const ALL: [Self; 3] = [Self::Chat, Self::Completions, Self::Embeddings];
-
-    pub(crate) fn path(self) -> &'static str {
-        match self {
-            Self::Chat => "/v1/chat/completions",
-            Self::Completions => "/v1/completions",
-            Self::Embeddings => "/v1/embeddings",
-        }
-    }
-}
+/// The gauge drives the scaler, and a long query with many documents is whatever a client says.
+const MOST_REPEATED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Prompt {
@@ -42,6 +23,7 @@ pub(crate) enum Prompt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Summary {
+    pub(crate) route: Route,
     /// All of its prompts, without their media.
     pub(crate) prompt: Prompt,
     pub(crate) media: Media,
@@ -53,6 +35,20 @@ pub(crate) struct Summary {
     /// The sequences to generate for each prompt: none for an embedding.
     pub(crate) choices: usize,
     pub(crate) conversation: Option<Conversation>,
+    pub(crate) tier: Tier,
+    pub(crate) continues_stored_response: bool,
+}
+
+impl Summary {
+    /// The sequences that it generates.
+    pub(crate) fn answers(&self) -> usize {
+        self.choices.saturating_mul(self.prompts)
+    }
+
+    /// The mean over its choices and prompts.
+    pub(crate) fn tokens_per_answer(&self, usage: Usage) -> Option<usize> {
+        usage.output()?.checked_div(self.answers())
+    }
 }
 
 /// Raw values are skipped without recursion or allocation, however they nest.
@@ -64,11 +60,25 @@ struct Fields<'a> {
     prompt: Option<&'a RawValue>,
     input: Option<&'a RawValue>,
     tools: Option<&'a RawValue>,
+    system: Option<&'a RawValue>,
+    instructions: Option<&'a RawValue>,
+    query: Option<&'a RawValue>,
+    queries: Option<&'a RawValue>,
+    text_1: Option<&'a RawValue>,
+    data_1: Option<&'a RawValue>,
+    documents: Option<&'a RawValue>,
+    items: Option<&'a RawValue>,
+    texts: Option<&'a RawValue>,
+    text_2: Option<&'a RawValue>,
+    data_2: Option<&'a RawValue>,
+    max_output_tokens: Option<&'a RawValue>,
     max_tokens: Option<&'a RawValue>,
     max_completion_tokens: Option<&'a RawValue>,
     ignore_eos: Option<&'a RawValue>,
     n: Option<&'a RawValue>,
     stream: Option<&'a RawValue>,
+    service_tier: Option<&'a RawValue>,
+    previous_response_id: Option<&'a RawValue>,
 }
 
 /// The model's name, and what the request asks of it.
@@ -78,28 +88,72 @@ pub(crate) fn summarise(route: Route, body: &[u8]) -> Result<(String, Summary), 
         return Err(Refusal::malformed("it does not start with `{`"));
     }
     let fields: Fields = serde_json::from_slice(body).map_err(Refusal::malformed)?;
-    let (messages, choices) = (text(fields.messages), parsed(fields.n).unwrap_or(1));
-    let (prompt, media, prompts) = match route {
-        Route::Completions => measure_batch(text(fields.prompt), Media::default()),
-        Route::Embeddings if fields.input.is_some() => {
-            measure_batch(text(fields.input), Media::in_inputs(text(fields.input)))
-        }
-        Route::Chat | Route::Embeddings => {
-            let media = Media::in_messages(messages);
-            (Prompt::TextBytes(messages.len() - media.bytes + text(fields.tools).len()), media, 1)
-        }
+    let (prompt, media, prompts) = fields.measure(route, body.len());
+    let max_tokens = [fields.max_output_tokens, fields.max_completion_tokens, fields.max_tokens];
+    let tier: Option<String> = parsed(fields.service_tier);
+    let summary = Summary {
+        route,
+        prompt,
+        media,
+        prompts,
+        max_tokens: max_tokens.into_iter().find_map(parsed),
+        ignore_eos: parsed(fields.ignore_eos).unwrap_or(false),
+        streamed: route.generates() && parsed(fields.stream).unwrap_or(false),
+        choices: if route.generates() { parsed(fields.n).unwrap_or(1) } else { 0 },
+        conversation: fields.conversation(route),
+        tier: tier.map(|name| Tier::of_service_tier(&name)).unwrap_or_default(),
+        continues_stored_response: fields.previous_response_id.is_some(),
     };
-    let (conversation, choices) = match route {
-        Route::Chat => (chat_opening(messages), choices),
-        Route::Completions => (prompt_opening(text(fields.prompt)), choices),
-        Route::Embeddings => (None, 0),
-    };
-    let max_tokens = parsed(fields.max_completion_tokens).or(parsed(fields.max_tokens));
-    let ignore_eos = parsed(fields.ignore_eos).unwrap_or(false);
-    let streamed = route != Route::Embeddings && parsed(fields.stream).unwrap_or(false);
-    let summary =
-        Summary { prompt, media, prompts, max_tokens, ignore_eos, streamed, choices, conversation };
     Ok((fields.model, summary))
+}
+
+impl Fields<'_> {
+    /// All of the prompts, their media, and how many they are.
+    fn measure(&self, route: Route, body_bytes: usize) -> (Prompt, Media, usize) {
+        let (input, messages) = (text(self.input), text(self.messages));
+        match route {
+            Route::Completions => measure_batch(text(self.prompt), Media::default()),
+            Route::Embeddings if self.input.is_some() => {
+                measure_batch(input, Media::in_inputs(input))
+            }
+            Route::Responses => self.measure_messages(input, 1),
+            Route::Chat => self.measure_messages(messages, batch_size(messages).unwrap_or(1)),
+            Route::Messages | Route::Embeddings => self.measure_messages(messages, 1),
+            Route::Scores => {
+                let query = text(self.query.or(self.queries).or(self.text_1).or(self.data_1));
+                let documents = text(
+                    self.documents.or(self.items).or(self.texts).or(self.text_2).or(self.data_2),
+                );
+                let (media, pairs) =
+                    (Media::in_inputs(documents), batch_size(documents).unwrap_or(1));
+                // One query is read again with each document.
+                let repeats =
+                    if batch_size(query).is_some_and(|count| count > 1) { 0 } else { pairs - 1 };
+                let bytes =
+                    body_bytes - media.bytes + (repeats * query.len()).min(MOST_REPEATED_BYTES);
+                (Prompt::TextBytes(bytes), media, pairs)
+            }
+            Route::Tokenizer => (Prompt::Tokens(0), Media::default(), 1),
+        }
+    }
+
+    fn measure_messages(&self, messages: &str, prompts: usize) -> (Prompt, Media, usize) {
+        let media = Media::in_messages(messages);
+        let preamble: usize =
+            [self.tools, self.system, self.instructions].map(|it| text(it).len()).iter().sum();
+        (Prompt::TextBytes(messages.len() - media.bytes + preamble), media, prompts)
+    }
+
+    fn conversation(&self, route: Route) -> Option<Conversation> {
+        match route {
+            Route::Chat | Route::Messages => opening::of_chat(text(self.messages)),
+            Route::Completions => opening::of_prompt(text(self.prompt)),
+            Route::Responses => {
+                opening::of_chat(text(self.input)).or_else(|| opening::of_prompt(text(self.input)))
+            }
+            Route::Embeddings | Route::Scores | Route::Tokenizer => None,
+        }
+    }
 }
 
 fn text(value: Option<&RawValue>) -> &str {
@@ -137,49 +191,6 @@ fn batch_size(json: &str) -> Option<usize> {
     };
     // The items have no size, so this list takes no memory.
     is_batch.then(|| serde_json::from_str::<Vec<IgnoredAny>>(json).ok())?.map(|items| items.len())
-}
-
-fn prompt_opening(json: &str) -> Option<Conversation> {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(json.as_bytes().get(..OPENING_BYTES)?);
-    Some(Conversation { key: hasher.finish(), continued: false })
-}
-
-/// A chat is known by its messages up to the first of the user's. The system prompt alone
-/// would make one conversation of an application's whole traffic.
-fn chat_opening(messages: &str) -> Option<Conversation> {
-    serde_json::Deserializer::from_str(messages).deserialize_seq(ChatOpening).ok()
-}
-
-struct ChatOpening;
-
-impl<'de> Visitor<'de> for ChatOpening {
-    type Value = Conversation;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a list of messages")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut messages: A) -> Result<Conversation, A::Error> {
-        #[derive(Deserialize)]
-        struct Message<'a> {
-            role: &'a str,
-            #[serde(borrow)]
-            content: Option<&'a RawValue>,
-        }
-
-        let mut hasher = DefaultHasher::new();
-        let (mut user_spoke, mut continued) = (false, false);
-        while let Some(message) = messages.next_element::<Message>()? {
-            if user_spoke {
-                continued |= message.role == "assistant";
-            } else {
-                hasher.write(text(message.content).as_bytes());
-                user_spoke = message.role == "user";
-            }
-        }
-        Ok(Conversation { key: hasher.finish(), continued })
-    }
 }
 
 #[cfg(test)]

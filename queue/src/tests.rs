@@ -1,6 +1,8 @@
 //! The pool against a clock that the test moves.
 
+mod health;
 mod order;
+mod shares;
 mod verdicts;
 
 use std::collections::BTreeSet;
@@ -319,18 +321,24 @@ enum Happening {
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
-    let demand = (1..5000u64, 0..500u64, prop::option::of((0..4u64, any::<bool>()))).prop_map(
-        |(prefill_tokens, decode_tokens, conversation)| Demand {
+    let conversation = prop::option::of((0..4u64, any::<bool>()));
+    let demand = (1..5000u64, 0..500u64, conversation, 0..3u64, prop::bool::weighted(0.2))
+        .prop_map(|(prefill_tokens, decode_tokens, conversation, tenant, is_flex)| Demand {
             prefill_tokens,
             decode_tokens,
             sequences: 1,
             bytes: 4 * prefill_tokens,
             streamed: true,
             conversation: conversation.map(|(key, continued)| Conversation { key, continued }),
-            ..Demand::default()
-        },
-    );
-    let setback = prop::sample::select(vec![Setback::Full, Setback::Down, Setback::Errored]);
+            tenant: Tenant::new(tenant),
+            tier: if is_flex { Tier::Flex } else { Tier::Default },
+        });
+    let setback = prop::sample::select(vec![
+        Setback::Full,
+        Setback::Down,
+        Setback::Errored,
+        Setback::Declined,
+    ]);
     prop_oneof![
         6 => demand.prop_map(Happening::Join),
         2 => any::<prop::sample::Index>().prop_map(Happening::Begin),
@@ -349,9 +357,9 @@ fn assert_totals_match_a_recount(pool: &Pool) {
         .flat_map(FairQueue::iter)
         .map(|(_, request)| request.demand.tokens())
         .sum();
-    let Backlog { requests, .. } = pool.backlog();
+    let in_line = pool.waiting[0].backlog() + pool.waiting[1].backlog();
     assert_eq!(
-        (pool.backlog().tokens(), requests),
+        (in_line.tokens(), in_line.requests),
         (tokens, pool.waiting.iter().flat_map(FairQueue::iter).count() as u64)
     );
     let engines: Vec<_> = pool.replicas.0.iter().map(Replica::address).collect();
@@ -396,11 +404,14 @@ proptest! {
             }
             for (ticket, offer) in bench.offers() {
                 prop_assert!(fleet.iter().any(|endpoint| endpoint.engine == offer.engine));
-                prop_assert!(bench.pool.waiting.iter().flat_map(FairQueue::iter).all(|(behind, _)| *behind > ticket));
+                let mut ahead = bench.pool.waiting.iter().flat_map(FairQueue::iter).map(|(other, _)| other);
+                let should_go_first = |other: &Ticket| other.tier < ticket.tier
+                    || (other.tier, other.tenant) == (ticket.tier, ticket.tenant) && *other < ticket;
+                prop_assert!(!ahead.any(should_go_first));
             }
             let Bench { pool, now } = &bench;
             let room = pool.replicas.0.iter().any(|replica| replica.has_room(&pool.shape, Tier::Default, false, *now));
-            prop_assert!(pool.backlog().requests == 0 || !room, "a request waits beside a free replica");
+            prop_assert!(pool.waiting[0].backlog().requests == 0 || !room, "a request waits beside a free replica");
             prop_assert_eq!(pool.backlog().requests as usize + pool.placed.len(), alive.len());
             assert_totals_match_a_recount(pool);
         }
@@ -408,13 +419,16 @@ proptest! {
         bench.pool.set_replicas(&endpoints([1], admits));
         while !alive.is_empty() {
             bench.fill();
+            bench.pool.observe(address(1), Some(&counts(0, 0)));
+            bench.fill();
             prop_assert!(!bench.pool.placed.is_empty(), "the line is stuck");
             let Bench { pool, now } = &mut bench;
             let ended: Vec<_> = alive.extract_if(.., |ticket| !pool.is_waiting(*ticket)).collect();
             ended.into_iter().for_each(|ticket| pool.leave(ticket, Ending::Cancelled, *now));
         }
         assert_totals_match_a_recount(&bench.pool);
+        prop_assert!(bench.pool.waiting.iter().all(|tier| tier.tenants() == 0));
         let load = bench.pool.load(MAX_WAIT, bench.now).unwrap_or_default();
-        prop_assert_eq!(HeldLoad { counters: None, ..load }, HeldLoad::default());
+        prop_assert_eq!(HeldLoad { counters: None, flex: None, ..load }, HeldLoad::default());
     }
 }

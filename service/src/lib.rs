@@ -5,6 +5,7 @@ mod api_error;
 mod listener;
 mod logging;
 mod shutdown;
+mod socket;
 
 pub use api_error::ApiError;
 pub use listener::{ConnectionLimits, bind, serve};

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::ApiError;
+use crate::socket::Socket;
 
 /// Connections waiting to be accepted. The usual 128 drops part of a burst.
 const BACKLOG: u32 = 4096;
@@ -140,7 +141,8 @@ impl Place {
     async fn serve(self, stream: TcpStream, shutdown: CancellationToken) {
         // A token is a few bytes, and must not wait for the next one.
         let _ = stream.set_nodelay(true);
-        let mut stream = TimeoutWriter::new(stream);
+        let socket = Socket::new(stream);
+        let mut stream = TimeoutWriter::new(socket.clone());
         stream.set_timeout(Some(self.limits.write_timeout));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -151,12 +153,16 @@ impl Place {
                 TowerToHyperService::new(self.router.clone()),
             );
         tokio::pin!(connection);
-        let ended = tokio::select! {
-            biased;
-            ended = connection.as_mut() => ended,
-            () = shutdown.cancelled() => {
-                connection.as_mut().graceful_shutdown();
-                connection.await
+        let mut is_stopping = false;
+        let ended = loop {
+            tokio::select! {
+                biased;
+                ended = connection.as_mut() => break ended,
+                () = socket.hung_up() => return,
+                () = shutdown.cancelled(), if !is_stopping => {
+                    is_stopping = true;
+                    connection.as_mut().graceful_shutdown();
+                }
             }
         };
         if let Err(error) = ended {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rand::seq::IndexedRandom;
+use reqwest::header::HeaderValue;
 use reqwest::{Response, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -71,18 +72,24 @@ fn printable(text: &str) -> String {
     text.chars().filter(|character| !character.is_control()).take(LONGEST_CAUSE).collect()
 }
 
+pub(super) struct Caller {
+    pub(super) api_key: Option<String>,
+    pub(super) tenant: Option<HeaderValue>,
+    pub(super) service_tier: Option<String>,
+}
+
 pub(super) struct Client {
     pub(super) url: Url,
     http: reqwest::Client,
     model: String,
-    api_key: Option<String>,
+    caller: Caller,
 }
 
 impl Client {
     pub(super) fn new(
         base: &str,
         model: String,
-        api_key: Option<String>,
+        caller: Caller,
         timeout: Duration,
     ) -> anyhow::Result<Self> {
         let root = base.trim_end_matches('/').trim_end_matches("/v1");
@@ -96,19 +103,26 @@ impl Client {
             // Or the client would insist on root certificates, which a bare image lacks.
             http = http.tls_certs_only([]);
         }
-        Ok(Self { url, http: http.build()?, model, api_key })
+        Ok(Self { url, http: http.build()?, model, caller })
     }
 
     pub(super) async fn send(self: Arc<Self>, request: Request, due: Instant) -> Outcome {
-        let mut post = self.http.post(self.url.clone()).json(&json!({
+        let mut body = json!({
             "model": self.model,
             "prompt": prompt(request.prompt_tokens),
             "max_tokens": request.output_tokens.max(1),
             "ignore_eos": true,
             "stream": true,
             "stream_options": {"include_usage": true},
-        }));
-        if let Some(key) = &self.api_key {
+        });
+        if let Some(tier) = &self.caller.service_tier {
+            body["service_tier"] = tier.as_str().into();
+        }
+        let mut post = self.http.post(self.url.clone()).json(&body);
+        if let Some(tenant) = &self.caller.tenant {
+            post = post.header("weir-tenant", tenant);
+        }
+        if let Some(key) = &self.caller.api_key {
             post = post.bearer_auth(key);
         }
         let mut response = post.send().await?;

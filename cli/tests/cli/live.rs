@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::get;
 use axum::{Json, Router};
 use clap::Parser;
@@ -65,6 +65,20 @@ async fn bench_keeps_sending_while_nothing_is_answered() {
     let (code, report, _) = weir(folder.path(), &arguments).await;
     assert_eq!(code, 0, "{report}");
     assert!(report.contains("3 succeeded, 0 failed") && report.contains("time to first token"));
+}
+
+#[tokio::test]
+async fn bench_sends_as_a_tenant_and_a_tier() {
+    let answer = async |headers: HeaderMap, Json(body): Json<Value>| {
+        assert_eq!(headers["weir-tenant"], "nightly");
+        assert_eq!(body["service_tier"], "flex");
+        "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n"
+    };
+    let (folder, url) = (TempDir::new().unwrap(), serve(Router::new().fallback(answer)).await);
+    let sender = "--tenant nightly --service-tier flex";
+    let arguments = format!("bench {url} --model m --rate 100 --duration 100ms {sender}");
+    let (code, report, _) = weir(folder.path(), &arguments).await;
+    assert_eq!(code, 0, "{report}");
 }
 
 #[tokio::test]

@@ -1,10 +1,9 @@
-//! The OpenAI routes, and `/fake/*`, by which a test breaks the replica.
+//! The inference routes, and `/fake/*`, by which a test breaks the replica.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -16,12 +15,12 @@ use weir_metrics::Registry;
 use weir_service::ApiError;
 
 use crate::Profile;
-use crate::engine::{Engine, Generation};
+use crate::answer::{Answer, Api};
+use crate::engine::Engine;
 use crate::profile::Dialect;
-use crate::replica::{Faults, Output, Work};
+use crate::replica::{Faults, Work};
 
 const BYTES_PER_TOKEN: usize = 4;
-const TOKEN: &str = " tok";
 const DEFAULT_MAX_TOKENS: usize = 16;
 
 struct Server {
@@ -40,9 +39,12 @@ pub fn router(names: Vec<String>, profile: Profile, load_time: Duration) -> Rout
         }));
         router = router.route("/server_info", get(|| async { info }));
     }
+    let speaking = |api| post(move |server, headers, body| generate(api, server, headers, body));
     router
-        .route("/v1/completions", post(generate))
-        .route("/v1/chat/completions", post(generate))
+        .route("/v1/completions", speaking(Api::Completions))
+        .route("/v1/chat/completions", speaking(Api::Chat))
+        .route("/v1/responses", speaking(Api::Responses))
+        .route("/v1/messages", speaking(Api::Messages))
         .route("/v1/models", get(models))
         .route("/health", get(|| async {}))
         .route("/metrics", get(metrics))
@@ -56,9 +58,10 @@ pub fn router(names: Vec<String>, profile: Profile, load_time: Duration) -> Rout
 #[derive(Deserialize)]
 struct Request {
     model: String,
+    #[serde(alias = "input")]
     prompt: Option<Value>,
     messages: Option<Vec<Value>>,
-    #[serde(alias = "max_completion_tokens")]
+    #[serde(alias = "max_completion_tokens", alias = "max_output_tokens")]
     max_tokens: Option<usize>,
     #[serde(default)]
     ignore_eos: bool,
@@ -98,11 +101,8 @@ fn invalid(message: impl Into<String>) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "invalid_request", message)
 }
 
-fn corrupted() -> ApiError {
-    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "corrupted_request", "the logits held a NaN")
-}
-
 async fn generate(
+    api: Api,
     State(server): State<Arc<Server>>,
     headers: HeaderMap,
     body: Bytes,
@@ -122,83 +122,11 @@ async fn generate(
             )
             .retry_after(Duration::from_secs(1))
         })?;
-    let answer =
-        Answer { chat: request.messages.is_some(), model: request.model, work, generation };
+    let answer = Answer { api, model: request.model, work, generation };
     if request.stream {
         Ok(answer.stream(request.stream_options["include_usage"] == true))
     } else {
         answer.whole().await
-    }
-}
-
-struct Answer {
-    chat: bool,
-    model: String,
-    work: Work,
-    generation: Generation,
-}
-
-impl Answer {
-    async fn whole(mut self) -> Result<Response, ApiError> {
-        while let Some(output) = self.generation.outputs.recv().await {
-            if output == Output::Corrupted {
-                return Err(corrupted());
-            }
-        }
-        let choice = self.choice("message", &TOKEN.repeat(self.work.max_tokens), Some("length"));
-        Ok(Json(self.envelope("chat.completion", &[choice], self.usage())).into_response())
-    }
-
-    fn stream(self, include_usage: bool) -> Response {
-        let events = futures::stream::unfold(self, move |mut answer| async move {
-            let output = answer.generation.outputs.recv().await?;
-            Some((Ok::<_, Infallible>(answer.events(output, include_usage)), answer))
-        });
-        ([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(events)).into_response()
-    }
-
-    fn events(&self, output: Output, include_usage: bool) -> String {
-        let event = |choices: &[Value], usage| {
-            format!("data: {}\n\n", self.envelope("chat.completion.chunk", choices, usage))
-        };
-        let token = |reason| event(&[self.choice("delta", TOKEN, reason)], Value::Null);
-        match output {
-            Output::Token => token(None),
-            Output::Corrupted => format!("data: {}\n\n", corrupted().body()),
-            Output::LastToken => {
-                let usage = if include_usage { event(&[], self.usage()) } else { String::new() };
-                format!("{}{usage}data: [DONE]\n\n", token(Some("length")))
-            }
-        }
-    }
-
-    fn choice(&self, chat_field: &str, text: &str, finish_reason: Option<&str>) -> Value {
-        if self.chat {
-            let message = json!({"role": "assistant", "content": text});
-            json!({"index": 0, chat_field: message, "finish_reason": finish_reason})
-        } else {
-            json!({"index": 0, "text": text, "finish_reason": finish_reason})
-        }
-    }
-
-    fn envelope(&self, chat_object: &str, choices: &[Value], usage: Value) -> Value {
-        json!({
-            "id": format!("fake-{}", self.generation.id),
-            "object": if self.chat { chat_object } else { "text_completion" },
-            "created": 0,
-            "model": self.model,
-            "choices": choices,
-            "usage": usage,
-        })
-    }
-
-    fn usage(&self) -> Value {
-        let Work { prompt_tokens, max_tokens, .. } = self.work;
-        json!({
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": max_tokens,
-            "total_tokens": prompt_tokens + max_tokens,
-        })
     }
 }
 

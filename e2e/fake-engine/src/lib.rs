@@ -3,6 +3,7 @@
 //! Queueing, batching, admission and the gauges are real, so replicas add capacity on a
 //! machine that has no cores to spare. Its metrics can be vLLM's or SGLang's, with their timing.
 
+mod answer;
 mod api;
 mod batcher;
 mod engine;

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::request::{Route, summarise};
+use crate::request::summarise;
+use crate::route::Route;
 
 fn request(route: Route, mut body: Value) -> Summary {
     body["model"] = "m".into();
@@ -43,9 +44,9 @@ fn assert_prefill(estimator: &Estimator, request: Summary, expected: u64) {
     assert!(prefill.abs_diff(expected) <= expected / 20, "{prefill} is not about {expected}");
 }
 
-fn usage(pieces: &[&str], is_stream: bool) -> Usage {
+fn usage(answer: &str) -> Usage {
     let mut usage = Usage::default();
-    pieces.iter().for_each(|piece| usage.scan(piece.as_bytes(), is_stream));
+    usage.scan(answer.as_bytes());
     usage
 }
 
@@ -59,7 +60,7 @@ fn one_answer_corrects_bytes_per_token_and_the_output_length() {
     let mut estimator = Estimator::default();
     assert_eq!(tokens(&estimator, text()), (1500, 512));
     let answer = r#"{"usage":{"prompt_tokens": 3000,"completion_tokens":80}}"#;
-    estimator.learn(&text(), usage(&[answer], false));
+    estimator.learn(&text(), usage(answer));
     let (prefill, decode) = tokens(&estimator, text());
     assert!((2950..=3000).contains(&prefill), "{prefill}");
     assert_eq!(decode, 80);
@@ -68,15 +69,16 @@ fn one_answer_corrects_bytes_per_token_and_the_output_length() {
 #[test]
 fn a_stream_without_usage_is_measured_by_its_events() {
     let mut estimator = Estimator::default();
-    let pieces = ["data: {}\n\ndata: {}\n\n", "data: {}\n\n", "data: {}\n\ndata: [DONE]\n\n"];
-    estimator.learn(&text(), usage(&pieces, true));
+    estimator.learn(&text(), Usage { token_events: 4, ..Usage::default() });
     assert_eq!(tokens(&estimator, text()), (1500, 4));
 }
 
 #[test]
-fn neither_a_split_number_nor_generated_text_is_taken_for_usage() {
-    let pieces = [r#"{"text":"\"completion_tokens\": 9 ","usage":{"prompt_tokens":12"#, "34}}"];
-    assert_eq!(usage(&pieces, false), Usage::default());
+fn the_length_of_answers_is_learned_for_each_tier_apart() {
+    let (mut estimator, flex) = (Estimator::default(), Summary { tier: Tier::Flex, ..text() });
+    estimator.learn(&text(), usage(r#"{"completion_tokens":80}"#));
+    estimator.learn(&flex, usage(r#"{"completion_tokens":4000}"#));
+    assert_eq!((tokens(&estimator, text()).1, tokens(&estimator, flex).1), (80, 4000));
 }
 
 #[test]

@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::opening::OPENING_BYTES;
 
 fn summary(route: Route, body: Value) -> Summary {
     summarise(route, body.to_string().as_bytes()).unwrap().1
@@ -32,6 +33,45 @@ fn token_ids_are_counted_and_an_embedding_generates_nothing() {
 }
 
 #[test]
+fn responses_and_messages_are_measured_and_followed_like_chats() {
+    let (long, turn) = ("a".repeat(4000), json!({"role": "user", "content": "hi"}));
+    let image = json!({"type": "image", "source": {"type": "base64", "data": "A".repeat(99_999)}});
+    let shown = json!({"role": "user", "content": [image]});
+    let call = json!({"type": "function_call", "name": "f"});
+    for (route, mut body) in [
+        (
+            Route::Responses,
+            json!({"instructions": long, "input": [turn, call], "max_output_tokens": 9}),
+        ),
+        (Route::Messages, json!({"system": long, "messages": [turn, shown], "max_tokens": 9})),
+    ] {
+        body["model"] = "m".into();
+        let seen = summary(route, body);
+        assert!(matches!(seen.prompt, Prompt::TextBytes(4000..4200)), "{seen:?}");
+        assert_eq!((seen.max_tokens, seen.answers()), (Some(9), 1));
+        assert!(seen.conversation.is_some());
+    }
+}
+
+#[test]
+fn a_query_counts_once_for_each_document_and_tokenizing_counts_for_nothing() {
+    let body = json!({"model": "m", "query": "q".repeat(1000), "documents": ["a", "b", "c"]});
+    let rerank = summary(Route::Scores, body.clone());
+    assert!(matches!(rerank.prompt, Prompt::TextBytes(3000..3100)), "{rerank:?}");
+    assert_eq!((rerank.prompts, rerank.answers()), (3, 0));
+    assert_eq!(summary(Route::Tokenizer, body).prompt, Prompt::Tokens(0));
+}
+
+#[test]
+fn every_service_tier_but_flex_is_served_alike() {
+    let tier = |tier| summary(Route::Chat, json!({"model": "m", "service_tier": tier})).tier;
+    assert_eq!(tier(json!("flex")), Tier::Flex);
+    for other in [json!("auto"), json!("priority"), json!("a-later-one"), json!(null), json!(3)] {
+        assert_eq!(tier(other), Tier::Default);
+    }
+}
+
+#[test]
 fn fields_of_the_wrong_type_are_left_for_the_engine_to_refuse() {
     let body = json!({"model": "m", "messages": 7, "max_tokens": -1, "n": "two"});
     let odd = summary(Route::Chat, body);
@@ -51,7 +91,10 @@ fn nesting_of_any_depth_takes_no_stack() {
     let nest = "[".repeat(100_000) + &"]".repeat(100_000);
     let body = format!(r#"{{"model":"m","x":{nest},"n":{nest},"messages":{nest}}}"#);
     let batch = format!(r#"{{"model":"m","prompt":{nest},"input":[{{"role":{nest}}}]}}"#);
-    for (route, body) in Route::ALL.into_iter().zip([&body, &batch, &batch]) {
+    for (route, body) in [Route::Chat, Route::Completions, Route::Embeddings]
+        .into_iter()
+        .zip([&body, &batch, &batch])
+    {
         assert_eq!(summarise(route, body.as_bytes()).unwrap().1.prompts, 1);
     }
 }

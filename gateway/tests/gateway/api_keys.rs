@@ -60,11 +60,13 @@ async fn a_key_lists_and_uses_its_own_models_and_never_reaches_an_engine() {
     assert_eq!(listed["data"].as_array().unwrap().len(), 1);
     assert_eq!(listed["data"][0]["id"], "chat");
 
-    let answer = tokio::spawn(gateway.completion("chat").bearer_auth("sk-chat").send());
-    let call = engine.call().await;
-    assert!(!call.headers.contains_key("authorization"));
-    call.reply(200, "{}");
-    assert_eq!(answer.await.unwrap().unwrap().status(), 200);
+    for (header, key) in [("authorization", "Bearer sk-chat"), ("x-api-key", "sk-chat")] {
+        let answer = tokio::spawn(gateway.completion("chat").header(header, key).send());
+        let call = engine.call().await;
+        assert!(!call.headers.contains_key(header));
+        call.reply(200, "{}");
+        assert_eq!(answer.await.unwrap().unwrap().status(), 200);
+    }
 }
 
 #[tokio::test]

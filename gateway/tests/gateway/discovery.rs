@@ -88,3 +88,37 @@ async fn a_thousand_models_with_five_thousand_replicas_are_listed_and_routed_to(
     assert_eq!(gateway.ask("m999").await.unwrap().status(), 200);
     assert_eq!(gateway.load().await.models.len(), 1);
 }
+
+#[tokio::test]
+async fn a_new_name_waits_through_the_rollout_for_a_pod_that_knows_it() {
+    let mut renamed = model("chat");
+    renamed["spec"]["servedNames"] = serde_json::json!(["chat", "chat-v2"]);
+    renamed["metadata"]["generation"] = 2.into();
+    renamed["status"] =
+        serde_json::json!({"observedGeneration": 2, "replicas": 2, "updatedReplicas": 1});
+    let old = pod("chat", fake_engine("chat", "").await);
+    let cluster = FakeCluster::with([renamed, old]).await;
+    let gateway = Gateway::start(&cluster, "").await;
+    let answer = gateway.ask("chat-v2");
+    gateway.wait_until_holding("chat", 1).await;
+    assert_eq!(gateway.ask("chat").await.unwrap().status(), 200);
+    cluster.apply(pod("chat", fake_engine("chat-v2", "").await));
+    assert_eq!(answer.await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn an_adapter_is_routed_to_its_models_pods_and_listed_with_its_root_and_parent() {
+    let mut tuned = model("chat");
+    tuned["spec"]["adapterNames"] = serde_json::json!(["sql"]);
+    let cluster = FakeCluster::with([tuned, pod("chat", fake_engine("sql", "").await)]).await;
+    let gateway = Gateway::start(&cluster, "").await;
+    assert_eq!(gateway.ask("sql").await.unwrap().status(), 200);
+    for (name, parent) in [("chat", None), ("sql", Some("chat"))] {
+        let listed = gateway.get(&format!("/v1/models/{name}")).send().await.unwrap();
+        let listed: Value = listed.json().await.unwrap();
+        assert_eq!(
+            (listed["root"].as_str(), listed["parent"].as_str()),
+            (Some("fake/model"), parent)
+        );
+    }
+}

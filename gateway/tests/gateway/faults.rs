@@ -3,10 +3,8 @@
 use serde_json::json;
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::scripted::{Call, refusal, setup};
+use crate::scripted::{Call, DONE, TOKEN, refusal, setup};
 use crate::support::{FakeCluster, Gateway, eventually, fake_engine, model, pod};
-
-const TOKEN: &str = "data: {}\n\n";
 
 #[tokio::test]
 async fn a_request_goes_elsewhere_when_a_replica_fails_before_the_first_byte() {
@@ -89,6 +87,64 @@ async fn a_stream_that_a_replica_cuts_ends_with_an_error_event_and_is_not_repeat
     eventually("it is counted", async || gateway.metric(&["\"failed\""]).await == 1.0).await;
 }
 
+#[tokio::test]
+async fn a_stream_that_ends_without_its_last_event_is_an_error_with_no_half_event_before_it() {
+    let (_cluster, gateway, mut engine) = setup(1, "").await;
+    for rest in ["", "data: {\"cho"] {
+        let answer = gateway.ask("chat");
+        let stream = engine.call().await.stream();
+        [TOKEN, rest].into_iter().for_each(|piece| stream.send(piece));
+        drop(stream);
+        let text = answer.await.unwrap().text().await.unwrap();
+        let event = text.strip_prefix(TOKEN).unwrap().strip_prefix("data: ").unwrap();
+        let event: serde_json::Value = serde_json::from_str(event).unwrap();
+        assert_eq!(event["error"]["code"], "replica_failed");
+    }
+    eventually("they are counted", async || gateway.metric(&["\"failed\""]).await == 2.0).await;
+    assert_eq!(gateway.metric(&["\"served\""]).await, 0.0);
+}
+
+#[tokio::test]
+async fn busy_in_any_engines_form_is_held_however_often_it_is_said() {
+    const SGLANG_EVENT: &str =
+        "data: {\"error\":{\"message\":\"The request queue is full.\",\"code\":503}}\n\n";
+    let forms: [fn(Call); 3] = [
+        |call| call.stream().send(SGLANG_EVENT),
+        |call| call.reply(503, r#"{"object":"error","message":"queue is full","code":503}"#),
+        |call| call.reply(429, r#"{"error":"Model is overloaded"}"#),
+    ];
+    let (_cluster, gateway, mut engine) = setup(4, "").await;
+    for busy in forms {
+        let answer = gateway.ask("chat");
+        for _ in 0..5 {
+            busy(engine.call().await);
+        }
+        engine.call().await.reply(200, "whole");
+        assert_eq!(answer.await.unwrap().text().await.unwrap(), "whole");
+    }
+    assert_eq!(gateway.metric(&["retries_total"]).await, 0.0);
+}
+
+#[tokio::test]
+async fn a_request_that_engines_always_refuse_holds_up_nobody() {
+    let (_cluster, gateway, mut engine) = setup(1, "").await;
+    let refused = tokio::spawn(gateway.completion("chat").header("x-request-id", "bad").send());
+    for _ in 0..2 {
+        engine.call().await.reply(429, "{}");
+    }
+    tokio::spawn(async move {
+        loop {
+            let call = engine.call().await;
+            let status = if call.headers["x-request-id"] == "bad" { 429 } else { 200 };
+            call.reply(status, "{}");
+        }
+    });
+    for _ in 0..20 {
+        assert_eq!(gateway.ask("chat").await.unwrap().status(), 200);
+    }
+    assert!(!refused.is_finished());
+}
+
 /// https://github.com/volcano-sh/kthena/issues/1589
 #[tokio::test]
 async fn kthena_1589_a_draining_replica_finishes_its_stream_and_gets_nothing_new() {
@@ -142,16 +198,15 @@ async fn on_sigterm_the_gateway_finishes_its_streams_and_its_backlog_and_reports
     stream.send(TOKEN);
     gateway.wait_until_holding("asleep", 1).await;
 
-    // SAFETY: `kill` takes no pointer, and the process is a child that has not been reaped.
-    unsafe { libc::kill(gateway.process.id().unwrap() as i32, libc::SIGTERM) };
+    gateway.terminate();
     eventually("it stops accepting", async || TcpStream::connect(gateway.address).await.is_err())
         .await;
     assert_eq!(gateway.held("asleep").await.requests_waiting, 1.0);
 
     cluster.apply(pod("asleep", fake_engine("asleep", "").await));
     assert!(held.await.unwrap().text().await.unwrap().ends_with("data: [DONE]\n\n"));
-    stream.send(TOKEN);
+    stream.send(DONE);
     drop(stream);
-    assert_eq!(streaming.await.unwrap().text().await.unwrap(), TOKEN.repeat(2));
+    assert_eq!(streaming.await.unwrap().text().await.unwrap(), [TOKEN, DONE].concat());
     assert!(gateway.process.wait().await.unwrap().success());
 }

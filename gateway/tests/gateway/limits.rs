@@ -123,3 +123,55 @@ async fn a_connection_over_the_limit_gets_503_and_the_admin_port_still_answers()
     let admitted = async || gateway.get("/health").send().await.is_ok_and(|r| r.status() == 200);
     eventually("there is room again", admitted).await;
 }
+
+#[tokio::test]
+async fn large_uploads_that_stall_leave_room_for_a_small_request() {
+    const LENGTH: usize = 1 << 20;
+    let (_cluster, gateway) = two_models("--max-queue-bytes 8000000").await;
+    let head = format!("POST /v1/completions HTTP/1.1\r\ncontent-length: {LENGTH}\r\n\r\n");
+    let mut stalled = Vec::new();
+    for _ in 0..12 {
+        let mut socket = TcpStream::connect(gateway.address).await.unwrap();
+        socket.write_all(&[head.as_bytes(), &vec![b' '; LENGTH - 1]].concat()).await.unwrap();
+        stalled.push(socket);
+    }
+    let refused = async || gateway.metric(&["refusals", "overloaded"]).await >= 5.0;
+    eventually("the large ones have what they may", refused).await;
+    let body = json!({"model": "calm", "prompt": vec![7; 2000], "user": "x".repeat(100_000)});
+    assert_eq!(gateway.post("/v1/completions").json(&body).send().await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn a_client_that_sent_more_than_its_request_leaves_the_queue_when_it_goes() {
+    let (_cluster, gateway) = two_models("").await;
+    let request = "POST /v1/completions HTTP/1.1\r\ncontent-length: 16\r\n\r\n{\"model\":\"busy\"}";
+    for more in ["\r\n", request] {
+        let mut socket = TcpStream::connect(gateway.address).await.unwrap();
+        socket.write_all([request, more].concat().as_bytes()).await.unwrap();
+        gateway.wait_until_holding("busy", 1).await;
+        drop(socket);
+        gateway.wait_until_holding("busy", 0).await;
+    }
+}
+
+#[tokio::test]
+async fn an_answer_with_large_headers_is_not_run_again_and_the_error_names_the_flag() {
+    for (flags, status) in [("", 502), ("--max-response-header-bytes 8192", 200)] {
+        let (_cluster, gateway, mut engine) = setup(3, flags).await;
+        let answer = gateway.ask("chat");
+        engine.call().await.respond(([("set-cookie", "a".repeat(4000))], "--max-response-header"));
+        let answer = answer.await.unwrap();
+        assert_eq!(answer.status(), status);
+        assert!(answer.text().await.unwrap().contains("--max-response-header"));
+        assert!(engine.is_untouched());
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_body_is_refused_by_name() {
+    let (_cluster, gateway) = two_models("").await;
+    let request = gateway.post("/v1/completions").header("content-encoding", "gzip");
+    let answer = request.body(vec![0x1f, 0x8b]).send().await.unwrap();
+    assert_eq!(answer.status(), 400);
+    assert!(answer.text().await.unwrap().contains("gzip"));
+}

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use axum::body::{Body, Bytes};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -13,6 +13,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use weir_metrics::{Load, Reading};
 
 use crate::support::{FakeCluster, Gateway, PATIENCE, model, pod, serve};
+
+pub(crate) const TOKEN: &str = "data: {}\n\n";
+pub(crate) const DONE: &str = "data: [DONE]\n\n";
 
 pub(crate) struct ScriptedEngine {
     /// One for each replica that it plays.
@@ -24,6 +27,7 @@ pub(crate) struct ScriptedEngine {
 
 pub(crate) struct Call {
     pub(crate) replica: usize,
+    pub(crate) uri: Uri,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
     response: oneshot::Sender<Response>,
@@ -49,9 +53,9 @@ impl ScriptedEngine {
         for replica in 0..replicas {
             let (sender, reading) = (sender.clone(), reading.subscribe());
             let load = async move || Json(Load { reading: *reading.borrow(), ..Load::default() });
-            let call = async move |headers, body| {
+            let call = async move |uri, headers, body| {
                 let (response, answered) = oneshot::channel();
-                let _ = sender.send(Call { replica, headers, body, response });
+                let _ = sender.send(Call { replica, uri, headers, body, response });
                 answered.await.unwrap_or_else(|_| StatusCode::IM_A_TEAPOT.into_response())
             };
             addresses.push(serve(Router::new().route("/load", get(load)).fallback(call)).await);
@@ -70,15 +74,18 @@ impl ScriptedEngine {
 
 impl Call {
     pub(crate) fn reply(self, status: u16, body: &'static str) {
-        let _ = self.response.send((StatusCode::from_u16(status).unwrap(), body).into_response());
+        self.respond((StatusCode::from_u16(status).unwrap(), body));
+    }
+
+    pub(crate) fn respond(self, response: impl IntoResponse) {
+        let _ = self.response.send(response.into_response());
     }
 
     /// Sends the status and the headers, and no byte of the body.
     pub(crate) fn stream(self) -> Stream {
         let (sender, mut pieces) = mpsc::unbounded_channel();
         let body = Body::from_stream(futures::stream::poll_fn(move |cx| pieces.poll_recv(cx)));
-        let response = ([(header::CONTENT_TYPE, "text/event-stream")], body).into_response();
-        let _ = self.response.send(response);
+        self.respond(([(header::CONTENT_TYPE, "text/event-stream")], body));
         Stream(sender)
     }
 

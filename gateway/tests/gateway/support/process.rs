@@ -64,6 +64,11 @@ impl Gateway {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
+    pub(crate) fn terminate(&self) {
+        // SAFETY: `kill` takes no pointer, and the process is a child that has not been reaped.
+        unsafe { libc::kill(self.process.id().unwrap() as i32, libc::SIGTERM) };
+    }
+
     pub(crate) fn get(&self, path: &str) -> RequestBuilder {
         self.client.get(format!("http://{}{path}", self.address))
     }

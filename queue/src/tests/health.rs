@@ -1,0 +1,101 @@
+//! Replicas that fail while their peers serve, and requests that fail anywhere.
+
+use super::*;
+
+const SERVED: Ending = Ending::Served { output_tokens: None };
+
+impl Bench {
+    /// Takes one request to its end, with a second attempt if the first fails. Gives the replicas
+    /// that it was sent to.
+    fn send(&mut self, fails: impl Fn(SocketAddr) -> bool) -> Vec<SocketAddr> {
+        self.now += Duration::from_millis(100);
+        let ticket = self.pool.join(tokens(100), self.now);
+        let mut tried = Vec::new();
+        while tried.len() < 2 {
+            let (_, Offer { engine, .. }) = self.pool.dispatch(self.now).unwrap();
+            tried.push(engine);
+            if !fails(engine) {
+                self.pool.began(ticket, self.now);
+                self.pool.leave(ticket, SERVED, self.now);
+                return tried;
+            }
+            self.pool.put_back(ticket, Setback::Errored, self.now);
+        }
+        self.pool.leave(ticket, Ending::Failed, self.now);
+        tried
+    }
+
+    fn ejected(&self) -> Vec<SocketAddr> {
+        self.pool.ejected(self.now).collect()
+    }
+
+    fn with_first_ejected(replicas: u8) -> Self {
+        let mut bench = Self::with(replicas, true);
+        // Three failures, and a fourth at the first probe.
+        (0..13).for_each(|_| _ = bench.send(|engine| engine == address(1)));
+        assert_eq!(bench.ejected(), [address(1)]);
+        bench
+    }
+}
+
+#[test]
+fn an_ejected_replica_gets_only_probes_until_it_serves_one() {
+    let mut bench = Bench::with_first_ejected(3);
+    let attempts = (0..600).flat_map(|_| bench.send(|engine| engine == address(1)));
+    // After 2, 6, 14, 30 and 46 s.
+    assert_eq!(attempts.filter(|engine| *engine == address(1)).count(), 5);
+
+    bench.now += Duration::from_secs(16);
+    assert_eq!(bench.send(|_| false), [address(1)]);
+    assert_eq!(bench.ejected(), []);
+    assert_eq!(bench.send(|_| false), [address(1)]);
+}
+
+#[test]
+fn requests_that_fail_everywhere_are_held_against_no_replica() {
+    let mut bench = Bench::with(3, true);
+    for _ in 0..20 {
+        (0..10).for_each(|_| _ = bench.send(|_| true));
+        assert_eq!(bench.ejected(), []);
+        assert_eq!(bench.send(|_| false).len(), 1);
+    }
+}
+
+#[test]
+fn the_last_replica_is_put_back_in_rotation() {
+    let mut bench = Bench::with_first_ejected(2);
+    bench.pool.set_replicas(&endpoints([1], true));
+    assert_eq!((bench.ejected(), bench.send(|_| false)), (vec![], vec![address(1)]));
+}
+
+#[test]
+fn replicas_that_all_cut_their_streams_are_not_ejected() {
+    let mut bench = Bench::with(3, true);
+    for _ in 0..50 {
+        let (ticket, _) = bench.start(tokens(100));
+        bench.pool.broke(ticket, bench.now);
+        bench.pool.leave(ticket, Ending::Failed, bench.now);
+        bench.now += MOMENT;
+        assert_eq!(bench.ejected(), []);
+    }
+}
+
+#[test]
+fn without_traffic_an_ejection_lapses() {
+    let mut bench = Bench::with_first_ejected(2);
+    bench.now += Duration::from_mins(3);
+    assert_eq!(bench.ejected(), []);
+}
+
+#[test]
+fn a_request_that_engines_keep_declining_waits_out_of_line() {
+    let mut bench = Bench::with(1, true);
+    let declined = bench.hold(1)[0];
+    for _ in 0..2 {
+        assert_eq!(bench.fill(), 1);
+        bench.pool.put_back(declined, Setback::Declined, bench.now);
+    }
+    let next = bench.hold(1)[0];
+    assert!(matches!(bench.offers()[..], [(ticket, _)] if ticket == next));
+    assert_eq!(bench.fill(), 1, "it is tried again in time");
+}
