@@ -104,6 +104,12 @@ impl Place {
         }
     }
 
+    /// The replica's error is the answer.
+    pub(crate) fn errored(&mut self, outcome: Outcome) {
+        self.outcome = outcome;
+        self.queue.update(|pool| pool.errored(self.ticket, Instant::now()));
+    }
+
     /// The replica failed after the client had been sent something.
     pub(crate) fn broke(&mut self) {
         if self.outcome == Outcome::Cancelled {

@@ -30,8 +30,9 @@ pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Place) -> 
     let Answer { mut response, first, reply } = answer;
     match reply {
         Reply::Good => {}
-        Reply::Invalid | Reply::UnknownModel | Reply::NotFound => place.outcome = Outcome::Invalid,
-        _ => place.outcome = Outcome::Failed,
+        Reply::Invalid => place.end_as(Outcome::Invalid),
+        Reply::UnknownModel | Reply::NotFound => place.errored(Outcome::Invalid),
+        _ => place.errored(Outcome::Failed),
     }
     if response.body().is_stream {
         // An error event may be added.

@@ -169,6 +169,7 @@ impl Pool {
             return;
         }
         request.began = Some(now);
+        self.waiting[ticket.tier as usize].confirm(ticket, &request.demand);
         if let Some(conversation) = request.demand.conversation {
             self.homes.remember(conversation, *engine);
         }
@@ -178,6 +179,13 @@ impl Pool {
         for failed in request.failed_on.drain(..).filter(|failed| failed != engine) {
             self.replicas.blame(failed, now);
         }
+    }
+
+    /// The replica's error goes to the client. It may be the request's doing, so the replica is only
+    /// avoided by requests that have failed elsewhere.
+    pub fn errored(&mut self, ticket: Ticket, now: Instant) {
+        let Some((_, engine)) = self.placed.get(&ticket) else { return };
+        self.replicas.health(*engine, |health| health.errored(now));
     }
 
     /// The replica broke off an answer that had begun, and so cannot be tried elsewhere.
@@ -202,6 +210,7 @@ impl Pool {
             self.replicas.health(engine, |health| health.errored(now));
         }
         self.replicas.release(&request, engine, Some(setback), now);
+        self.waiting[ticket.tier as usize].refund(ticket, &request);
         request.began = None;
         match setback {
             Setback::Full | Setback::Declined => request.was_refused = true,
@@ -320,7 +329,11 @@ impl Pool {
             extra_tokens = generated.min(u32::MAX.into()) as i64 - decode_tokens as i64;
         }
         self.replicas.release(request, engine, None, now);
-        self.waiting[ticket.tier as usize].settle(ticket, &request.demand, extra_tokens);
+        let waiting = &mut self.waiting[ticket.tier as usize];
+        if request.began.is_none() {
+            waiting.confirm(ticket, &request.demand);
+        }
+        waiting.settle(ticket, &request.demand, extra_tokens);
         // A full replica may have been the reason after all, and now it has room.
         for _ in 0..deferred::FEW {
             let Some((_, ticket)) = self.deferred.first() else { break };

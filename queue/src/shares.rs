@@ -35,7 +35,8 @@ impl Resource {
 pub(crate) struct FairQueue {
     shares: FxHashMap<u64, Share>,
     index: Index,
-    /// That of the tenant that was last served, for when nobody waits.
+    /// How far the tenants whose answers have begun had come. Offers do not move it: hundreds may
+    /// be on their way to being refused.
     virtual_time: u64,
 }
 
@@ -46,6 +47,8 @@ struct Share {
     requests: u64,
     /// The work that it has had, over its weight.
     virtual_time: u64,
+    /// The part of that for requests whose answers have not begun.
+    unconfirmed: i64,
 }
 
 /// The tenants that have requests waiting.
@@ -61,7 +64,8 @@ impl FairQueue {
     /// A newcomer starts one request behind the first in line, or a stream of newcomers would
     /// hold everybody else up for ever.
     pub(crate) fn join(&mut self, ticket: Ticket, request: Request, mean_request_tokens: u64) {
-        let first = self.index.by_virtual_time.first().map_or(self.virtual_time, |first| first.0);
+        let first_in_line = self.index.by_virtual_time.first().map_or(u64::MAX, |first| first.0);
+        let first = first_in_line.min(self.virtual_time);
         let entry = request.demand.tokens().min(mean_request_tokens);
         let start = first.saturating_add_signed(cost(request.demand.tenant, entry as i64));
         self.change(ticket, |share| {
@@ -94,21 +98,33 @@ impl FairQueue {
 
     /// Takes a request to a replica, and charges its tenant for it.
     pub(crate) fn dispatch(&mut self, ticket: Ticket) -> Option<Request> {
-        let (request, start) = self.change(ticket, |share| {
-            let (request, start) = (share.waiting.remove(ticket)?, share.virtual_time);
+        self.change(ticket, |share| {
+            let request = share.waiting.remove(ticket)?;
             share.charge(&request.demand, request.demand.tokens() as i64);
-            Some((request, start))
-        })?;
-        self.virtual_time = self.virtual_time.max(start);
-        Some(request)
+            share.unconfirmed += whole_cost(&request.demand);
+            Some(request)
+        })
+    }
+
+    /// A dispatched request has had its turn: it has begun, or has ended without beginning.
+    pub(crate) fn confirm(&mut self, ticket: Ticket, demand: &Demand) {
+        let Some(share) = self.shares.get_mut(&ticket.tenant) else { return };
+        let confirmed = share.virtual_time.saturating_add_signed(-share.unconfirmed);
+        self.virtual_time = self.virtual_time.max(confirmed);
+        share.unconfirmed -= whole_cost(demand);
     }
 
     /// Undoes `dispatch`.
-    pub(crate) fn put_back(&mut self, ticket: Ticket, request: Request) {
+    pub(crate) fn refund(&mut self, ticket: Ticket, request: &Request) {
         self.change(ticket, |share| {
             share.charge(&request.demand, -(request.demand.tokens() as i64));
-            share.waiting.insert(ticket, request);
+            share.unconfirmed -= request.began.map_or(whole_cost(&request.demand), |_| 0);
         });
+    }
+
+    /// A request that was refunded waits again.
+    pub(crate) fn put_back(&mut self, ticket: Ticket, request: Request) {
+        self.change(ticket, |share| share.waiting.insert(ticket, request));
     }
 
     /// Takes a request out for good, if it waits here.
@@ -179,6 +195,10 @@ impl Share {
 /// Fine enough that one token counts at the largest weight.
 fn cost(tenant: Tenant, tokens: i64) -> i64 {
     (tokens as f64 * Tenant::WEIGHTS.end() / tenant.weight) as i64
+}
+
+fn whole_cost(demand: &Demand) -> i64 {
+    cost(demand.tenant, demand.tokens() as i64)
 }
 
 impl Index {

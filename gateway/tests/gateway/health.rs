@@ -10,8 +10,11 @@ use serde_json::json;
 use crate::scripted::{Call, DONE, ScriptedEngine, TOKEN, refusal, setup};
 use crate::support::{FakeCluster, Gateway, eventually, fake_engine, model, pod};
 
-async fn is_served(gateway: &Gateway) -> bool {
-    gateway.ask("chat").await.unwrap().text().await.unwrap().ends_with(DONE)
+/// Sends them eight at a time.
+async fn failures_among(requests: usize, gateway: &Gateway) -> usize {
+    let ask = async |_| gateway.ask("chat").await.unwrap().text().await.unwrap();
+    let answers = stream::iter(0..requests).map(ask).buffer_unordered(8);
+    answers.filter(|text| std::future::ready(!text.ends_with(DONE))).count().await
 }
 
 /// Four replicas take their time, so the broken ones always look the idlest.
@@ -33,11 +36,11 @@ async fn broken_replicas_are_ejected_and_come_back(broken: usize, fail: fn(Call)
         }
     });
 
-    let answers = stream::iter(0..300).map(|_| is_served(&gateway)).buffer_unordered(8);
-    let failed = answers.filter(|is_served| std::future::ready(!is_served)).count().await;
+    let failed = failures_among(300, &gateway).await;
     assert!(failed <= 15, "{failed} of 300 failed");
     let has_ejected = async |count: usize| {
-        is_served(&gateway).await && gateway.metric(&["replicas_ejected"]).await == count as f64
+        failures_among(8, &gateway).await;
+        gateway.metric(&["replicas_ejected"]).await == count as f64
     };
     eventually("they are ejected", async || has_ejected(broken).await).await;
     assert_eq!(gateway.load().await.ejected["default/chat"].len(), broken);

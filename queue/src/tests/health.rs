@@ -19,7 +19,10 @@ impl Bench {
                 self.pool.leave(ticket, SERVED, self.now);
                 return tried;
             }
-            self.pool.put_back(ticket, Setback::Errored, self.now);
+            match tried.len() {
+                1 => self.pool.put_back(ticket, Setback::Errored, self.now),
+                _ => self.pool.errored(ticket, self.now),
+            }
         }
         self.pool.leave(ticket, Ending::Failed, self.now);
         tried
@@ -49,6 +52,14 @@ fn an_ejected_replica_gets_only_probes_until_it_serves_one() {
     assert_eq!(bench.send(|_| false), [address(1)]);
     assert_eq!(bench.ejected(), []);
     assert_eq!(bench.send(|_| false), [address(1)]);
+}
+
+#[test]
+fn two_broken_replicas_do_not_keep_passing_requests_to_each_other() {
+    let (mut bench, is_broken) = (Bench::with(6, true), |engine| engine <= address(2));
+    let last_attempts = (0..300).filter_map(|_| bench.send(is_broken).pop());
+    assert_eq!(last_attempts.filter(|engine| is_broken(*engine)).count(), 1);
+    assert_eq!(bench.ejected(), [address(1), address(2)]);
 }
 
 #[test]

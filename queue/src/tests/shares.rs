@@ -42,6 +42,18 @@ fn a_light_tenant_goes_within_two_turns_of_a_heavy_ones_backlog() {
 }
 
 #[test]
+fn a_newcomer_does_not_start_behind_offers_that_are_then_refused() {
+    let mut bench = Bench::with(1, true);
+    let heavy = bench.join_many(600, of(1, tokens(100)));
+    assert_eq!(bench.fill(), 600);
+    bench.pool.began(heavy[599], bench.now);
+    bench.join_many(1, of(2, tokens(100)));
+    heavy[..599].iter().for_each(|ticket| bench.pool.put_back(*ticket, Setback::Full, bench.now));
+    bench.now += LATER;
+    assert!(bench.serve_next(3, |_| 1).contains(&2));
+}
+
+#[test]
 fn tenants_get_tokens_and_not_requests_in_the_ratio_of_their_weights() {
     let mut bench = Bench::with(1, true);
     bench.join_many(1000, Demand { tenant: Tenant { id: 1, weight: 3.0 }, ..tokens(500) });
