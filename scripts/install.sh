@@ -11,6 +11,7 @@
 #   prometheus       the server
 #   promtool         its tester of rules (Debian or Ubuntu)
 #   llama.cpp        llama-server
+#   nginx            the proxy
 #   python           a virtual environment with e2e/requirements.txt
 #   chat-model       SmolLM2-135M-Instruct
 #   embedding-model  all-MiniLM-L6-v2
@@ -145,6 +146,10 @@ install_group() {
   llama.cpp)
     once llama.cpp from_conda 'llama.cpp=9222=cpu*'
     expose llama.cpp/bin llama-server
+    ;;
+  nginx)
+    once nginx from_conda nginx=1
+    expose nginx/sbin nginx
     ;;
   python)
     # shellcheck disable=SC2046 # one requirement a word
