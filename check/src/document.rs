@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use crate::budget::Budget;
 use crate::files::{self, read_bounded};
 use crate::formats::{self, Contents};
 use crate::report::{Code, Finding};
@@ -18,27 +19,36 @@ pub struct Document {
 impl Document {
     /// `name` is what findings call the file.
     pub fn read(path: &Path, name: &str) -> Self {
-        Self::from_input(name, File::open(path).and_then(read_bounded))
+        Self::read_within(path, name, &mut Budget::default())
+    }
+
+    /// As [`Self::read`], for a caller that has less memory.
+    pub fn read_within(path: &Path, name: &str, budget: &mut Budget) -> Self {
+        Self::new(name, File::open(path).and_then(read_bounded).as_deref(), budget)
     }
 
     /// From the outcome of reading a file, a pipe or anything else.
     pub fn from_input(name: &str, input: io::Result<Vec<u8>>) -> Self {
-        input.map_or_else(
-            |error| Self::unreadable(name, &error.to_string()),
-            |bytes| Self::parse(name, &bytes),
-        )
+        Self::new(name, input.as_deref(), &mut Budget::default())
     }
 
     /// Reads JSON or YAML, in UTF-8 or UTF-16.
     pub fn parse(name: &str, bytes: &[u8]) -> Self {
-        if bytes.len() > files::MAX_BYTES {
-            return Self::unreadable(name, &files::too_large());
-        }
-        let source = Source::new(name, bytes);
+        Self::new(name, Ok(bytes), &mut Budget::default())
+    }
+
+    fn new(name: &str, input: Result<&[u8], &io::Error>, budget: &mut Budget) -> Self {
+        let source = match input {
+            Err(error) => return Self::unreadable(name, &error.to_string()),
+            Ok(bytes) if bytes.len() > files::MAX_BYTES => {
+                return Self::unreadable(name, &files::too_large());
+            }
+            Ok(bytes) => Source::new(name, bytes),
+        };
         if source.text.contains('\0') {
             return Self::unreadable(name, "it is not text; save it as UTF-8");
         }
-        Self { contents: formats::read(&source.text, name), source }
+        Self { contents: formats::read(&source.text, name, budget), source }
     }
 
     fn unreadable(name: &str, why: &str) -> Self {

@@ -17,6 +17,7 @@
 //! assert_eq!(report.findings[0].suggestion.as_deref(), Some("vllm:kv_cache_usage_perc"));
 //! ```
 
+mod budget;
 mod document;
 mod files;
 mod formats;
@@ -27,12 +28,15 @@ mod render;
 mod report;
 mod schema;
 mod scrape;
+mod similar;
 mod source;
 mod tree;
 
+pub use budget::Budget;
 pub use document::Document;
 pub use files::{files_under, read_bounded};
-pub use judge::check;
+pub use formats::is_autoscaler_kind;
+pub use judge::{check, check_at_most};
 pub use report::{Code, Finding, NotJudged, Report, Severity};
 pub use schema::Schema;
 pub use scrape::{check_contract, check_scrape};

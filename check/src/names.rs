@@ -1,10 +1,14 @@
 //! Says why a series name is not in a schema, if that can be said.
 
+use std::sync::LazyLock;
+
 use weir_engines::names::{Dialect, Fate, Known, Presence, dialects, known};
+use weir_metrics::catalogue::sidecar;
 use weir_metrics::exposition::MetricType;
 
 use crate::report::{Code, Finding};
 use crate::schema::{Schema, prefix};
+use crate::similar::{Similar, is_slip};
 
 /// Client libraries give these prefixes to many programs, so no scrape owns them.
 const SHARED_PREFIXES: [&str; 7] =
@@ -23,8 +27,30 @@ impl From<Finding> for Verdict {
     }
 }
 
+/// Every series of every engine.
+pub(crate) fn engines_series() -> &'static [String] {
+    static SERIES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let metrics = dialects().flat_map(|dialect| &dialect.metrics);
+        let parts = |it: &'static Known| it.kind.suffixes().iter().map(|end| it.name.clone() + end);
+        metrics.flat_map(parts).collect()
+    });
+    &SERIES
+}
+
+/// The series that engines have retired, with the parts that each may have had.
+pub(crate) fn retired_series() -> impl Iterator<Item = String> {
+    dialects().flat_map(|dialect| &dialect.retired).flat_map(|old| {
+        let successor = match old.fate {
+            Fate::Renamed(new) | Fate::Replaced(new) => known(&format!("{new}_bucket")),
+            Fate::Removed => None,
+        };
+        let parts = successor.map_or(&[""][..], |(_, metric)| metric.kind.suffixes());
+        parts.iter().map(|part| format!("{}{part}", old.name))
+    })
+}
+
 /// Explains a name that the schema lacks, from the surest cause to the least sure.
-pub(crate) fn explain(name: &str, schema: &Schema) -> Verdict {
+pub(crate) fn explain(name: &str, schema: &Schema, similar: &Similar<'_>) -> Verdict {
     let not_judged = |reason: &str| Verdict::NotJudged(reason.into());
     if name.matches(':').count() > 1 {
         return not_judged("named like a recording rule that is not among the files");
@@ -44,12 +70,35 @@ pub(crate) fn explain(name: &str, schema: &Schema) -> Verdict {
     });
     match by_table {
         Some(verdict) => verdict,
+        None if in_scope && !schema.speaks_for(name) && is_an_engines(name) => {
+            with_other_separator(name, schema, similar)
+        }
         None if !schema.speaks_for(name) || SHARED_PREFIXES.contains(&prefix(name)) => {
             not_judged("from an exporter that no scrape or schema was given for")
         }
         None if is_unlisted(name) => not_judged("in a family of optional metrics"),
-        None => unknown(name, schema).into(),
+        None => unknown(name, schema, similar).into(),
     }
+}
+
+/// Whether a name is in an engine's namespace, with either separator. The routers that are named
+/// after an engine are other programs.
+pub(crate) fn is_an_engines(name: &str) -> bool {
+    let own = prefix(name).trim_end_matches([':', '_']);
+    dialects().any(|dialect| dialect.prefix.trim_end_matches([':', '_']) == own)
+        && name.len() > own.len()
+        && !name[own.len() + 1..].starts_with("router_")
+}
+
+/// Only a warning: people name their own rules and exporters in this way too.
+fn with_other_separator(name: &str, schema: &Schema, similar: &Similar<'_>) -> Verdict {
+    let swapped = swap_separator(name);
+    if is_unlisted(&swapped) || is_unlisted(name) {
+        return Verdict::NotJudged("in a family of optional metrics".into());
+    }
+    let message = format!("no metric is called `{name}` or `{swapped}`");
+    let suggestion = unknown(&swapped, schema, similar).suggestion;
+    Finding { suggestion, ..Finding::warning(Code::UnknownMetric, message) }.into()
 }
 
 fn buckets_of_a_summary(name: &str, schema: &Schema) -> Option<Finding> {
@@ -98,6 +147,13 @@ fn absent(name: &str, dialect: &Dialect, metric: &Known, schema: &Schema) -> Ver
     }
     let title = dialect.title;
     Verdict::NotJudged(match metric.presence {
+        Presence::Always if schema.speaks_for(dialect.prefix) && is_only_from_sidecar(name) => {
+            let message = format!(
+                "`{name}` is not exported by this engine; Weir's sidecar adds it where it is \
+                 known, which --sidecar allows for"
+            );
+            return Finding::error(Code::MissingMetric, message).into();
+        }
         Presence::Always if schema.speaks_for(dialect.prefix) => {
             let message =
                 format!("`{name}` is not exported by this engine, though a current {title} has it");
@@ -108,6 +164,10 @@ fn absent(name: &str, dialect: &Dialect, metric: &Known, schema: &Schema) -> Ver
         Presence::OptIn => format!("exported by {title} only with a feature turned on"),
         Presence::Elsewhere(program) => format!("from {program}, which was not scraped"),
     })
+}
+
+fn is_only_from_sidecar(name: &str) -> bool {
+    sidecar::ADDED.iter().any(|spec| spec.name == name && spec.former_names.is_empty())
 }
 
 fn retired(name: &str, spelling: &str) -> Option<Finding> {
@@ -146,24 +206,21 @@ fn is_unlisted(name: &str) -> bool {
 }
 
 /// An error if all the names under the prefix are known, or if it is plainly a slip.
-fn unknown(name: &str, schema: &Schema) -> Finding {
+fn unknown(name: &str, schema: &Schema, similar: &Similar<'_>) -> Finding {
     let siblings = || {
         dialects().flat_map(|dialect| &dialect.metrics).filter(|m| prefix(&m.name) == prefix(name))
     };
     let is_partial = dialects().any(|dialect| dialect.partial && dialect.prefix == prefix(name));
     let all_are_known = !is_partial && siblings().next().is_some();
 
-    let known: Vec<_> = siblings()
-        .flat_map(|m| m.kind.suffixes().iter().map(|end| format!("{}{end}", m.name)))
-        .collect();
     let stem = HISTOGRAM_PARTS.iter().chain(&["_total"]).find_map(|end| name.strip_suffix(end));
     let other_part = [Some(format!("{name}_bucket")), stem.map(String::from)]
         .into_iter()
         .flatten()
         .find(|part| schema.series(part).is_some());
-    let likeliest = other_part.or_else(|| {
-        closest(name, schema.names().chain(known.iter().map(String::as_str))).map(String::from)
-    });
+    let is_candidate =
+        |other: &str| schema.series(other).is_some() || prefix(other) == prefix(name);
+    let likeliest = other_part.or_else(|| similar.closest(name, is_candidate).map(String::from));
 
     match likeliest {
         Some(other) => {
@@ -181,27 +238,4 @@ fn unknown(name: &str, schema: &Schema) -> Finding {
             format!("`{name}` is unknown; it may be optional, or gone"),
         ),
     }
-}
-
-/// The candidate that a few edits turn `name` into; the first of equals.
-pub(crate) fn closest<'a>(
-    name: &str,
-    candidates: impl Iterator<Item = &'a str>,
-) -> Option<&'a str> {
-    const LONGEST_NAME: usize = 200;
-    let most_edits = (name.len() / 4).max(2);
-    let near = candidates.filter(|other| {
-        name.len() <= LONGEST_NAME && other.len().abs_diff(name.len()) <= most_edits
-    });
-    let scored = near.map(|other| (strsim::osa_distance(name, other), other));
-    scored
-        .filter(|&(edits, _)| edits <= most_edits)
-        .min_by_key(|&(edits, _)| edits)
-        .map(|(_, other)| other)
-}
-
-/// `node_load1` and `node_load5` are one edit apart, and both are real.
-fn is_slip(name: &str, other: &str) -> bool {
-    let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
-    strsim::osa_distance(&letters(name), &letters(other)) == 1
 }

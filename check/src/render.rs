@@ -17,10 +17,15 @@ impl Report {
         let findings = self.findings.iter().map(|finding| render(finding, &renderer) + "\n\n");
         let mut text: String = findings.collect();
         text += &self.notes();
+        text + &self.summary() + "\n"
+    }
+
+    /// The count of errors, warnings and names.
+    pub fn summary(&self) -> String {
         let errors = self.errors().count();
         let warnings = count(self.findings.len() - errors, "warning");
         let names = count(self.metrics.len(), "series name");
-        text + &format!("{}, {warnings}; the queries use {names}\n", count(errors, "error"))
+        format!("{}, {warnings}; the queries use {names}", count(errors, "error"))
     }
 
     fn notes(&self) -> String {

@@ -159,7 +159,7 @@ impl Finding {
     }
 
     pub(crate) fn about(self, metric: &str) -> Self {
-        Self { metric: Some(metric.to_owned()), ..self }
+        Self { metric: Some(printable(metric, 500)), ..self }
     }
 
     pub(crate) fn suggesting(self, suggestion: impl Into<String>) -> Self {

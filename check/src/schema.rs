@@ -1,9 +1,11 @@
 //! The series that queries may use.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use weir_engines::Engine;
-use weir_engines::names::Presence;
+use weir_engines::names::{Presence, is_added_by_sidecar};
+use weir_metrics::catalogue::{Kind, Spec, sidecar};
 use weir_metrics::exposition::{Exposition, MetricType};
 
 /// Labels that Prometheus, its operator, or common relabelling adds to a target's series.
@@ -26,6 +28,8 @@ const TARGET_LABELS: &[&str] = &[
     "replica",
     "prometheus",
     "pod_name",
+    "project_id",
+    "location",
 ];
 const TARGET_LABEL_PREFIXES: &[&str] = &[
     "__",
@@ -36,6 +40,7 @@ const TARGET_LABEL_PREFIXES: &[&str] = &[
     "prometheus_",
     "cluster_",
     "weir_dev_",
+    "top_level_controller_",
 ];
 
 /// What is exported: by an engine's table, or by one scrape or several.
@@ -52,8 +57,10 @@ pub struct Schema {
 pub(crate) struct Series {
     /// The type of its family.
     pub kind: MetricType,
-    /// `None` if they are not known.
-    pub labels: Option<BTreeSet<String>>,
+    /// `None` if they are not known. The parts of a histogram share their names.
+    pub labels: Option<BTreeSet<Arc<str>>>,
+    /// The values of `le`, as they were scraped. Empty if they are not known.
+    pub buckets: BTreeSet<String>,
 }
 
 impl Schema {
@@ -65,6 +72,7 @@ impl Schema {
         for metric in &engine.dialect().metrics {
             if engine == Engine::Weir || !matches!(metric.presence, Presence::Elsewhere(_)) {
                 let labels = metric.labels.as_ref().map(|labels| labels.iter().copied().collect());
+                schema.prefixes.insert(prefix(&metric.name).to_owned());
                 schema.add(&metric.name, metric.kind, labels);
             }
         }
@@ -80,7 +88,28 @@ impl Schema {
             let labels =
                 (!family.samples.is_empty()).then(|| labels.map(|(key, _)| &**key).collect());
             self.add(&family.name, family.kind, labels);
+            if !is_added_by_sidecar(&family.name, scrape) {
+                self.prefixes.insert(prefix(&family.name).to_owned());
+            }
+            for sample in &family.samples {
+                if let (Some(le), true) = (sample.label("le"), sample.name.ends_with("_bucket"))
+                    && let Some(series) = self.series.get_mut(&*sample.name)
+                {
+                    series.buckets.insert(le.to_owned());
+                }
+            }
         }
+    }
+
+    /// Adds all that Weir's sidecar can add to an engine's metrics.
+    pub fn add_sidecar(&mut self) {
+        sidecar::ADDED.iter().chain(sidecar::ALL).for_each(|spec| self.add_from_sidecar(spec));
+    }
+
+    /// Adds a gauge or a counter of the sidecar's. It says nothing of other names with its prefix.
+    pub fn add_from_sidecar(&mut self, spec: &Spec) {
+        let kind = if spec.kind == Kind::Counter { MetricType::Counter } else { MetricType::Gauge };
+        self.add(spec.name, kind, Some(spec.labels.iter().copied().collect()));
     }
 
     /// Speaks for the engine's prefix even if no scrape has a name under it.
@@ -102,23 +131,24 @@ impl Schema {
     }
 
     fn add(&mut self, family: &str, kind: MetricType, labels: Option<BTreeSet<&str>>) {
-        self.prefixes.insert(prefix(family).to_owned());
+        let labels: Option<Vec<Arc<str>>> =
+            labels.map(|labels| labels.into_iter().map(Arc::from).collect());
         for &suffix in kind.suffixes() {
             let own_label = match (kind, suffix) {
                 (MetricType::Histogram, "_bucket") => Some("le"),
                 (MetricType::Summary, "") => Some("quantile"),
                 _ => None,
             };
-            let is_shared = |label: &&str| suffix.is_empty() || !["le", "quantile"].contains(label);
-            let fresh = Series { kind, labels: Some(BTreeSet::new()) };
+            let is_shared =
+                |label: &&Arc<str>| suffix.is_empty() || !["le", "quantile"].contains(&&***label);
+            let fresh = Series { kind, labels: Some(BTreeSet::new()), buckets: BTreeSet::new() };
             let series = self.series.entry(format!("{family}{suffix}")).or_insert(fresh);
             if series.kind != kind {
                 series.kind = MetricType::Untyped;
             }
             match (&mut series.labels, &labels) {
-                (Some(all), Some(more)) => all.extend(
-                    more.iter().copied().filter(is_shared).chain(own_label).map(String::from),
-                ),
+                (Some(all), Some(more)) => all
+                    .extend(more.iter().filter(is_shared).cloned().chain(own_label.map(Arc::from))),
                 _ => series.labels = None,
             }
         }
@@ -136,8 +166,18 @@ impl Schema {
         self.prefixes.contains(prefix(name))
     }
 
-    pub(crate) fn has_label(&self, label: &str) -> bool {
-        self.series.values().flat_map(|series| &series.labels).any(|labels| labels.contains(label))
+    /// For each label, a series that has it: the first, or one that counts running requests.
+    pub(crate) fn series_by_label(&self) -> BTreeMap<&str, &str> {
+        let mut chosen = BTreeMap::new();
+        for (name, series) in &self.series {
+            for label in series.labels.iter().flatten() {
+                let best = chosen.entry(&**label).or_insert(name.as_str());
+                if name.contains("running") && !best.contains("running") {
+                    *best = name;
+                }
+            }
+        }
+        chosen
     }
 }
 

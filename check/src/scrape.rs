@@ -4,8 +4,8 @@ use weir_engines::Engine;
 use weir_engines::names::{Dialect, Known, Presence, dialects};
 use weir_metrics::exposition::{Exposition, Family, MetricType};
 
-use crate::names::closest;
 use crate::report::{Code, Finding};
+use crate::similar::closest;
 
 /// The most series that hosted platforms take from one replica.
 const SERIES_BUDGET: usize = 750;

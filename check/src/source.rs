@@ -11,6 +11,8 @@ use crate::report::{Excerpt, Finding};
 /// side of a fragment are kept.
 const LONGEST_LINE: usize = 2000;
 const CONTEXT: usize = 48;
+/// Characters are counted ahead in blocks of this many bytes, so a column costs the same anywhere.
+const BLOCK: usize = 256;
 
 /// UTF-8, or UTF-16 if a byte order mark says so.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
@@ -23,14 +25,21 @@ pub(crate) struct Source {
     byte_order_mark: Option<&'static Encoding>,
     /// Some bytes were not valid in that encoding.
     pub is_lossy: bool,
-    line_starts: Vec<usize>,
+    line_starts: Vec<u32>,
+    /// How many characters come before each block.
+    chars_before: Vec<usize>,
 }
 
 impl Source {
     pub(crate) fn new(name: &str, bytes: &[u8]) -> Self {
         let (text, _, is_lossy) = UTF_8.decode(bytes);
-        let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let breaks = text.match_indices('\n').map(|(offset, _)| offset as u32 + 1);
+        let totals = text.as_bytes().chunks(BLOCK).scan(0, |total, block| {
+            *total += count_chars(block);
+            Some(*total)
+        });
         Self {
+            chars_before: std::iter::once(0).chain(totals).collect(),
             name: name.to_owned(),
             line_starts: std::iter::once(0).chain(breaks).collect(),
             byte_order_mark: Encoding::for_bom(bytes).map(|(encoding, _)| encoding),
@@ -52,7 +61,12 @@ impl Source {
 
     /// The line of a byte, from 1.
     pub(crate) fn line(&self, offset: usize) -> usize {
-        self.line_starts.partition_point(|&start| start <= offset)
+        self.line_starts.partition_point(|&start| start as usize <= offset)
+    }
+
+    fn chars_up_to(&self, offset: usize) -> usize {
+        let block = offset / BLOCK;
+        self.chars_before[block] + count_chars(&self.text.as_bytes()[block * BLOCK..offset])
     }
 
     /// Points a finding at the part of `span` that is on its first line.
@@ -60,9 +74,12 @@ impl Source {
         let text = &self.text;
         let start = text.floor_char_boundary(span.start);
         let line = self.line(start);
-        let line_start = self.line_starts[line - 1];
-        let next_line = self.line_starts.get(line).copied().unwrap_or(text.len());
-        let line_end = start + text[start..next_line].trim_end().len();
+        let line_start = self.line_starts[line - 1] as usize;
+        let next_line = self.line_starts.get(line).map_or(text.len(), |&next| next as usize);
+        let line_end = match next_line - start > 2 * LONGEST_LINE {
+            true => next_line,
+            false => start + text[start..next_line].trim_end().len(),
+        };
         let end =
             text.floor_char_boundary(span.end.clamp(start, line_end).min(start + 2 * CONTEXT));
 
@@ -75,7 +92,12 @@ impl Source {
             fragment: start - from..end - from,
             is_whole_line,
         };
-        let column = text[line_start..start].chars().count() + 1;
+        let column = self.chars_up_to(start) - self.chars_up_to(line_start) + 1;
         Finding { column, excerpt: Some(excerpt), ..finding.on_line(&self.name, line) }
     }
+}
+
+/// Counts the bytes that begin a character, so a block may start or end inside one.
+fn count_chars(utf8: &[u8]) -> usize {
+    utf8.iter().filter(|&&byte| byte & 0xc0 != 0x80).count()
 }

@@ -83,7 +83,16 @@ impl Engine {
 
     /// Whether a scrape has names in this engine's style.
     pub fn made(self, scrape: &Exposition<'_>) -> bool {
-        scrape.families().iter().any(|family| family.name.starts_with(self.dialect().prefix))
+        let mut families = scrape.families().iter();
+        families.any(|family| {
+            family.name.starts_with(self.dialect().prefix)
+                && !names::is_added_by_sidecar(&family.name, scrape)
+        })
+    }
+
+    /// The gauges of running and of waiting requests, if it has both.
+    pub fn request_gauges(self) -> Option<[&'static str; 2]> {
+        self.definition().request_gauges.try_into().ok()
     }
 
     pub fn dialect(self) -> &'static Dialect {

@@ -1,6 +1,7 @@
 //! The metrics that each engine is known to export, and those that it used to.
 
-use weir_metrics::exposition::MetricType;
+use weir_metrics::catalogue::sidecar;
+use weir_metrics::exposition::{Exposition, MetricType};
 
 use crate::Engine;
 pub use crate::vllm::KEPT_BY_ROUTER;
@@ -89,6 +90,12 @@ pub fn dialects() -> impl Iterator<Item = &'static Dialect> {
 /// The metric that a series belongs to, in the first dialect that has it.
 pub fn known(series: &str) -> Option<(&'static Dialect, &'static Known)> {
     dialects().find_map(|dialect| Some((dialect, dialect.metrics.iter().find(|m| m.owns(series))?)))
+}
+
+/// Whether a family may be the sidecar's estimate, which says nothing of whose engine it is.
+pub fn is_added_by_sidecar(family: &str, scrape: &Exposition<'_>) -> bool {
+    sidecar::ADDED.iter().any(|spec| spec.name == family)
+        && scrape.sum(sidecar::ESTIMATED.name) == Some(1.0)
 }
 
 #[cfg(test)]

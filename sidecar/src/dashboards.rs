@@ -2,23 +2,29 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
 use tokio::sync::watch;
 use tokio::time::timeout;
-use weir_check::{Document, Finding, Report, Schema, check, files_under};
+use weir_check::{Budget, Document, Finding, Report, Schema, check_at_most, files_under};
 
 /// The kubelet itself takes up to a minute to deliver an edit.
 const POLL: Duration = Duration::from_secs(2);
 const MAX_FILES: usize = 500;
 /// A ConfigMap holds at most 1 MiB.
 const MAX_BYTES: u64 = 8 << 20;
+/// A few bytes of a file can take a hundred in memory, so these keep the sidecar within its limit:
+/// the values in one file, the queries, names and labels in all, and the findings of each kind.
+const MAX_VALUES: usize = 250_000;
+const MAX_NAMES: usize = 50_000;
+const MAX_FINDINGS: usize = 1000;
 
 /// The report stays empty if there is no folder.
 pub(crate) fn start(
     root: Option<PathBuf>,
-    schemas: watch::Receiver<Schema>,
+    schemas: watch::Receiver<Arc<Schema>>,
 ) -> watch::Receiver<Report> {
     let (publisher, reports) = watch::channel(Report::default());
     if let Some(root) = root {
@@ -29,7 +35,7 @@ pub(crate) fn start(
 
 async fn follow(
     root: PathBuf,
-    mut schemas: watch::Receiver<Schema>,
+    mut schemas: watch::Receiver<Arc<Schema>>,
     publisher: watch::Sender<Report>,
 ) {
     let mut checked = None;
@@ -129,9 +135,10 @@ impl Listing {
     /// The documents are read each time and not kept: changes are rare, and memory is per pod.
     fn check(&self, root: &Path, schema: &Schema) -> Report {
         let name = |path: &Path| path.strip_prefix(root).unwrap_or(path).display().to_string();
-        let documents: Vec<_> =
-            self.files.iter().map(|file| Document::read(&file.path, &name(&file.path))).collect();
-        let mut report = check(&documents, schema);
+        let mut budget = Budget::new(MAX_VALUES, MAX_NAMES);
+        let read = |file: &Stamp| Document::read_within(&file.path, &name(&file.path), &mut budget);
+        let documents: Vec<_> = self.files.iter().map(read).collect();
+        let mut report = check_at_most(&documents, schema, MAX_FINDINGS);
 
         let is_empty = |folder: &Path| {
             let mut inside =

@@ -1,6 +1,7 @@
 //! Turns the outcome of a scrape into what the sidecar knows.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::http::StatusCode;
@@ -8,10 +9,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use weir_check::{Engine, Finding, Schema, check_contract, check_scrape};
 use weir_engines::Adapter;
+use weir_metrics::catalogue::sidecar;
 use weir_metrics::exposition::{self, Exposition};
 use weir_metrics::{Fault, FaultReason, Histogram, Reading};
 
 use crate::client::FetchError;
+use crate::estimates::{self, Estimate};
 
 /// How many broken metrics a fault's message names; `/report` has them all.
 const NAMED_FAULTS: usize = 3;
@@ -25,6 +28,8 @@ pub(crate) struct Snapshot {
     pub is_idle: bool,
     /// The engine's metrics as Prometheus text; empty if they could not be read.
     pub text: Bytes,
+    /// The gauges that the engine lacks, in the same form.
+    pub estimates: String,
     /// Why there is no reading.
     pub scaling_faults: Vec<Finding>,
     pub other_findings: Vec<Finding>,
@@ -45,6 +50,7 @@ impl Snapshot {
             first_token_seconds: None,
             is_idle: false,
             text: Bytes::new(),
+            estimates: String::new(),
             other_findings: Vec::new(),
         }
     }
@@ -56,7 +62,7 @@ pub(crate) struct Inspector {
     pub adapter: Adapter,
     /// The zero of the adapter's clock.
     started: Instant,
-    schema: watch::Sender<Schema>,
+    schema: watch::Sender<Arc<Schema>>,
     /// A hash of the names, types and labels that `schema` was made from.
     shape: Option<u64>,
 }
@@ -66,7 +72,7 @@ impl Inspector {
         engine: Engine,
         url: String,
         adapter: Adapter,
-        schema: watch::Sender<Schema>,
+        schema: watch::Sender<Arc<Schema>>,
     ) -> Self {
         Self { engine, url, adapter, started: Instant::now(), schema, shape: None }
     }
@@ -90,12 +96,15 @@ impl Inspector {
                 );
             }
         };
-        self.publish_schema(&scrape);
         let scaling_faults = check_contract(&self.url, &scrape, self.engine);
         let reading = match &scaling_faults[..] {
             [] => Ok(self.adapter.read(&scrape, (now - self.started).as_secs_f64())),
             faults => Err(broken_contract(faults)),
         };
+        let estimates =
+            reading.as_ref().map(|reading| estimates::of(reading, &scrape, self.engine));
+        let estimates = estimates.unwrap_or_default();
+        self.publish_schema(&scrape, &estimates);
         // The sidecar's own series follow the engine's, which OpenMetrics's `# EOF` forbids.
         let is_plain = text.ends_with('\n') && !exposition::is_open_metrics(&text);
         Snapshot {
@@ -106,6 +115,7 @@ impl Inspector {
             reading,
             first_token_seconds: self.engine.first_token_seconds(&scrape),
             text: if is_plain { body.clone() } else { scrape.to_string().into() },
+            estimates: estimates.iter().map(Estimate::to_string).collect(),
             scaling_faults,
             other_findings: check_scrape(&self.url, &scrape, Some(self.engine), None),
         }
@@ -139,8 +149,9 @@ impl Inspector {
     }
 
     /// Values change with each scrape and names hardly ever, so the schema is seldom rebuilt.
-    fn publish_schema(&mut self, scrape: &Exposition<'_>) {
+    fn publish_schema(&mut self, scrape: &Exposition<'_>, estimates: &[Estimate<'_>]) {
         let mut hasher = DefaultHasher::new();
+        estimates.iter().for_each(|estimate| estimate.spec.name.hash(&mut hasher));
         for family in scrape.families() {
             (&family.name, family.kind, family.samples.len()).hash(&mut hasher);
             let first_labels = family.samples.iter().take(1).flat_map(|sample| &sample.labels);
@@ -153,7 +164,9 @@ impl Inspector {
             schema.add_scrape(scrape);
             schema.expect(self.engine);
             schema.expect_weir_pod();
-            self.schema.send_replace(schema);
+            let added = estimates.iter().map(|estimate| &estimate.spec);
+            added.chain(sidecar::ALL).for_each(|spec| schema.add_from_sidecar(spec));
+            self.schema.send_replace(Arc::new(schema));
         }
     }
 }

@@ -11,6 +11,7 @@
 
 mod client;
 mod dashboards;
+mod estimates;
 mod inspector;
 mod metrics;
 mod monitor;
@@ -94,7 +95,7 @@ async fn run(args: Args) -> std::io::Result<()> {
     let shutdown = weir_service::shutdown_signal()?;
     let listener = weir_service::bind(&args.host, args.port).await?;
 
-    let (schema, schema_updates) = watch::channel(Schema::default());
+    let (schema, schema_updates) = watch::channel(Arc::new(Schema::default()));
     let metrics = Arc::new(Metrics::new());
     let client = EngineClient::new(args.engine_url);
     let assumed =

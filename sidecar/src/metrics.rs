@@ -11,6 +11,7 @@ use crate::inspector::Snapshot;
 pub(crate) struct Metrics {
     registry: Registry,
     valid: Gauge,
+    estimated: Gauge,
     faults: GaugeVec,
     scrapes: CounterVec,
     scrape_duration: Gauge,
@@ -26,6 +27,7 @@ impl Metrics {
         let unlabelled = |spec| registry.gauge(spec).with_label_values::<&str>(&[]);
         Self {
             valid: unlabelled(&sidecar::METRICS_VALID),
+            estimated: unlabelled(&sidecar::ESTIMATED),
             scrape_duration: unlabelled(&sidecar::SCRAPE_DURATION),
             faults: registry.gauge(&sidecar::CONTRACT_FAULTS),
             scrapes,
@@ -51,6 +53,7 @@ impl Metrics {
             .is_err_and(|fault| fault.reason == FaultReason::EngineUnreachable);
         let scaling_faults = if is_silent { 0 } else { snapshot.scaling_faults.len() };
         self.valid.set(snapshot.reading.is_ok().into());
+        self.estimated.set((!snapshot.estimates.is_empty()).into());
         self.faults.with_label_values(&["scaling"]).set(scaling_faults as f64);
         self.faults.with_label_values(&["dashboards"]).set(dashboard_faults as f64);
         self.registry.render()

@@ -73,7 +73,7 @@ async fn metrics(state: extract::State<State>) -> impl IntoResponse {
     let own = state.metrics.render(&snapshot, faults);
     (
         [(header::CONTENT_TYPE, Registry::CONTENT_TYPE)],
-        [&snapshot.text[..], own.as_bytes()].concat(),
+        [&snapshot.text[..], snapshot.estimates.as_bytes(), own.as_bytes()].concat(),
     )
 }
 

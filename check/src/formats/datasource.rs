@@ -1,5 +1,7 @@
 //! Tells which of a Grafana dashboard's queries go to Prometheus.
 
+use std::collections::HashMap;
+
 use crate::promql::Setting;
 use crate::tree::Node;
 
@@ -11,6 +13,24 @@ pub(super) enum Datasource {
     /// The default one, or one that only the Grafana server can look up.
     Unknown,
     Other,
+}
+
+/// The datasources that a dashboard's variables and inputs stand for, by name.
+#[derive(Default)]
+pub(super) struct Declared<'a>(HashMap<&'a str, Datasource>);
+
+impl<'a> Declared<'a> {
+    pub(super) fn by(dashboard: &'a Node<'_>) -> Self {
+        let mut declared = HashMap::new();
+        for (list, key) in [("templating.list", "query"), ("__inputs", "pluginId")] {
+            let items = dashboard.at(list).items().iter();
+            for item in items.filter(|item| item.get("type").text() == "datasource") {
+                let entry = declared.entry(item.get("name").text()).or_insert(Datasource::Unknown);
+                *entry = entry.or(Datasource::of_type(item.get(key).text()));
+            }
+        }
+        Self(declared)
+    }
 }
 
 impl Datasource {
@@ -26,22 +46,11 @@ impl Datasource {
     }
 
     /// By a `datasource` field: a name, a variable, or an object with a type and a uid.
-    pub(super) fn of(reference: &Node<'_>, dashboard: &Node<'_>) -> Self {
+    pub(super) fn of(reference: &Node<'_>, declared: &Declared<'_>) -> Self {
         let name = reference.get("uid").or(reference.get("name")).or(reference).text();
-        let declared = Self::of_type(reference.get("type").text());
-        declared.or(Self::of_variable(name, dashboard)).or(Self::of_name(name))
-    }
-
-    fn of_variable(name: &str, dashboard: &Node<'_>) -> Self {
-        let name = name.trim_matches(['$', '{', '}', '[', ']']);
-        let plugin = |list, key| {
-            let mut declarations = dashboard.at(list).items().iter();
-            let found = declarations.find(|item| {
-                item.get("name").text() == name && item.get("type").text() == "datasource"
-            });
-            found.map_or(Self::Unknown, |item| Self::of_type(item.get(key).text()))
-        };
-        plugin("templating.list", "query").or(plugin("__inputs", "pluginId"))
+        let variable = declared.0.get(name.trim_matches(['$', '{', '}', '[', ']'])).copied();
+        let by_type = Self::of_type(reference.get("type").text());
+        by_type.or(variable.unwrap_or(Self::Unknown)).or(Self::of_name(name))
     }
 
     fn of_name(name: &str) -> Self {

@@ -1,6 +1,6 @@
 //! Grafana's v2 dashboard schema, in which everything is a `kind` with a `spec`.
 
-use super::datasource::Datasource;
+use super::datasource::{Datasource, Declared};
 use super::grafana::target;
 use super::{Reader, place, variable};
 use crate::tree::Node;
@@ -62,5 +62,5 @@ fn datasource(owner: &Node<'_>) -> Datasource {
         kind => kind,
     };
     let reference = owner.at("query.datasource").or(owner.get("datasource"));
-    Datasource::of_type(plugin).or(Datasource::of(reference, &Node::Nothing))
+    Datasource::of_type(plugin).or(Datasource::of(reference, &Declared::default()))
 }

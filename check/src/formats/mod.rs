@@ -4,58 +4,67 @@
 //! Helm values. So no wrapper is known by name: the whole tree is walked, each format is known
 //! by its own shape, and a string that holds a document is read in turn.
 
+mod adapter;
+mod annotations;
+mod autoscalers;
+mod contents;
 mod datasource;
+mod google;
 mod grafana;
 mod grafana_v2;
+mod keda;
 mod perses;
+mod reader;
 mod rules;
 mod variable;
 
-use std::ops::Range;
+pub use autoscalers::is_autoscaler_kind;
+pub(crate) use contents::{AdapterRule, Api, Contents, Located, Named, Naming};
 
-use crate::promql::{Fragment, Query, Setting};
-use crate::report::{Code, Finding, printable};
+use crate::budget::Budget;
+use crate::report::printable;
 use crate::tree::{self, Layer, Node, Scalar, SyntaxError};
+use reader::Reader;
 
 /// How many strings may enclose a document.
 const MAX_EMBEDDING: usize = 4;
+/// A string is read as a document only if it has one of these.
+const JSON_MARKS: &[&str] = &[
+    "\"panels\"",
+    "\"rows\"",
+    "\"elements\"",
+    "\"expr\"",
+    "\"templating\"",
+    "\"seriesQuery\"",
+    "\"timeSeriesQuery\"",
+    "\"scaleTargetRef\"",
+];
+const YAML_MARKS: &[&str] = &[
+    "expr:",
+    "\"expr\":",
+    "kind: Prometheus",
+    "triggers:",
+    "seriesQuery:",
+    "timeSeriesQuery:",
+    "scaleTargetRef:",
+    "averageValue:",
+];
 
-/// All that one file holds. Positions are bytes of its text.
-#[derive(Default)]
-pub(crate) struct Contents {
-    /// It has a dashboard, a rule or an autoscaler, even if one without queries.
-    pub is_relevant: bool,
-    pub queries: Vec<Located>,
-    /// The names that its recording rules define.
-    pub recorded: Vec<String>,
-    /// Variables that list a label's values over every metric: the place and the label.
-    pub unanchored: Vec<(String, Fragment)>,
-    /// What holds queries that cannot be seen, and why.
-    pub unseen: Vec<(Fragment, &'static str)>,
-    pub unreadable: Vec<(Finding, Range<usize>)>,
-}
-
-pub(crate) struct Located {
-    pub query: Query,
-    pub place: String,
-    pub span: Range<usize>,
-    /// For each selector, where a copy of the query has its name.
-    pub copies: Vec<Range<usize>>,
-}
-
-pub(crate) fn read(text: &str, name: &str) -> Contents {
+pub(crate) fn read(text: &str, name: &str, budget: &mut Budget) -> Contents {
     let mut contents = Contents::default();
-    let mut reader = Reader { contents: &mut contents, layer: &Layer::file(text) };
-    if let Err(error) = reader.document(name) {
+    let mut reader = Reader { contents: &mut contents, layer: &Layer::file(text), budget };
+    let mut outcome = reader.document(name, Surroundings::FILE);
+    if reader.is_full() {
+        let limit = reader.budget.max_names;
+        let message = format!("the queries, names and labels are over the limit of {limit}");
+        (*reader.contents, outcome) =
+            (Contents::default(), Err(SyntaxError { offset: 0, message }));
+    }
+    if let Err(error) = outcome {
         reader.unreadable("the file", error);
     }
+    budget.names += contents.size();
     contents
-}
-
-/// Collects from one document: a file, or a string inside another document.
-struct Reader<'a> {
-    contents: &'a mut Contents,
-    layer: &'a Layer<'a>,
 }
 
 /// What the ancestors of a node say of it.
@@ -64,129 +73,120 @@ struct Surroundings<'a> {
     key: &'a str,
     /// The Perses panel or variable.
     place: &'a str,
+    /// The Kubernetes object.
+    object: Option<&'a str>,
     is_prometheus: bool,
 }
 
+impl<'a> Surroundings<'a> {
+    const FILE: Self = Self { key: "", place: "a dashboard", object: None, is_prometheus: true };
+
+    fn autoscaler(self) -> &'a str {
+        self.object.unwrap_or("an autoscaler")
+    }
+
+    /// `trigger "queue" of ScaledObject "chat"`.
+    fn within(self, part: String) -> String {
+        self.object.map(|object| format!("{part} of {object}")).unwrap_or(part)
+    }
+}
+
 impl Reader<'_> {
-    fn document(&mut self, name: &str) -> Result<(), SyntaxError> {
-        let root = tree::parse(self.layer.text, name)?;
-        self.walk(&root, Surroundings { key: "", place: "a dashboard", is_prometheus: true });
-        Ok(())
+    fn document(&mut self, name: &str, around: Surroundings<'_>) -> Result<(), SyntaxError> {
+        let values = self.budget.values;
+        let root = tree::parse(self.layer.text, name, self.budget);
+        let outcome = root.map(|root| self.walk(&root, around));
+        self.budget.values = values;
+        outcome
     }
 
     fn walk(&mut self, node: &Node<'_>, around: Surroundings<'_>) {
         match node {
+            _ if self.is_full() => {}
             Node::Map(_) => self.map(node, around),
             Node::List(items) => items.iter().for_each(|item| self.walk(item, around)),
-            Node::Scalar(scalar) => self.embedded(scalar, around.key),
+            Node::Scalar(scalar) => self.search_string(scalar, around),
             Node::Nothing => {}
         }
     }
 
     fn map(&mut self, node: &Node<'_>, around: Surroundings<'_>) {
-        let group = node.get("apiVersion").text();
+        let (group, kind) = (node.get("apiVersion").text(), node.get("kind").text());
         if group.starts_with("loki.") || rules::is_for_logs(node) {
             return;
         }
-        let is_known = grafana::read(self, node)
+        let name = node.at("metadata.name");
+        let object = (!kind.is_empty() && name.exists()).then(|| place(&printable(kind, 80), name));
+        let around = Surroundings { object: object.as_deref().or(around.object), ..around };
+        let size = self.contents.size();
+        annotations::read(self, node, around);
+        let is_known = google::read(self, node)
+            || grafana::read(self, node)
             || grafana_v2::read(self, node)
             || perses::read(self, node, around.place)
-            || rules::read(self, node, around.is_prometheus);
+            || rules::read(self, node, around.is_prometheus)
+            || keda::read(self, node, around)
+            || adapter::read(self, node, around)
+            || autoscalers::read(self, node, around);
         self.contents.is_relevant |= is_known || is_container(node);
-        if is_known {
-            return;
+        if !is_known {
+            self.children(node, around);
         }
-        grafana::note_unseen_source(self, node);
-        let own_place = perses::place(node);
-        let place = own_place.as_deref().unwrap_or(around.place);
-        let is_prometheus = around.is_prometheus && !group.contains("victoriametrics");
-        // Metadata holds stale copies, such as kubectl's last applied configuration.
-        for (key, child) in node.entries().iter().filter(|(key, _)| key != "metadata") {
-            self.walk(child, Surroundings { key, place, is_prometheus });
+        if self.contents.size() == size {
+            autoscalers::note_unread(self, node, around);
         }
     }
 
-    fn embedded(&mut self, scalar: &Scalar<'_>, key: &str) {
-        let has_any = |marks: &[&str]| marks.iter().any(|mark| scalar.text.contains(mark));
-        let is_json = scalar.text.trim_start().starts_with(['{', '['])
-            && has_any(&["\"panels\"", "\"rows\"", "\"elements\"", "\"expr\"", "\"templating\""]);
-        let is_yaml =
-            has_any(&["\n"]) && has_any(&["expr:", "\"expr\":", "kind: Prometheus", "triggers:"]);
-        if !is_json && !is_yaml {
-            return;
+    fn children(&mut self, node: &Node<'_>, around: Surroundings<'_>) {
+        grafana::note_unseen_source(self, node);
+        let own_place = perses::place(node);
+        let place = own_place.as_deref().unwrap_or(around.place);
+        let is_prometheus =
+            around.is_prometheus && !node.get("apiVersion").text().contains("victoriametrics");
+        // These hold copies, such as kubectl's last applied configuration, which may be stale.
+        let has_spec = node.get("spec").exists();
+        let is_copy = |key: &str| key == "metadata" || (key == "status" && has_spec);
+        for (key, child) in node.entries().iter().filter(|(key, _)| !is_copy(key)) {
+            self.walk(child, Surroundings { key, place, is_prometheus, ..around });
         }
+    }
+
+    fn search_string(&mut self, scalar: &Scalar<'_>, around: Surroundings<'_>) {
+        let has_any = |marks: &[&str]| marks.iter().any(|mark| scalar.text.contains(mark));
+        let is_json = scalar.text.trim_start().starts_with(['{', '[']) && has_any(JSON_MARKS);
+        if is_json || (has_any(&["\n"]) && has_any(YAML_MARKS)) {
+            // Other programs' settings may look like ours, and be templates that do not parse.
+            let is_surely_ours = (is_json && around.key.ends_with("json"))
+                || scalar.text.trim_start().starts_with("groups:");
+            self.embedded(scalar, around, is_surely_ours);
+        }
+    }
+
+    /// Reads a string as a document.
+    fn embedded(&mut self, scalar: &Scalar<'_>, around: Surroundings<'_>, is_surely_ours: bool) {
         let layer = self.layer.enter(scalar);
-        let mut inner = Reader { contents: self.contents, layer: &layer };
+        let mut inner = Reader { contents: self.contents, layer: &layer, budget: self.budget };
         let outcome = if layer.depth() > MAX_EMBEDDING {
             let message = format!("it is inside more strings than the limit of {MAX_EMBEDDING}");
             Err(SyntaxError { offset: 0, message })
         } else {
-            inner.document(key)
+            inner.document(around.key, Surroundings { object: around.object, ..Surroundings::FILE })
         };
-        // Other programs' settings may look like ours, and be templates that do not parse.
-        let is_surely_ours =
-            (is_json && key.ends_with("json")) || scalar.text.trim_start().starts_with("groups:");
+        let key = || format!("`{}`", printable(around.key, 253));
         match outcome {
-            Err(error) if is_surely_ours => inner.unreadable(&format!("`{key}`"), error),
-            Err(_) => self.unseen(
-                scalar,
-                format!("`{key}`"),
-                "a string that may hold queries, and does not parse",
-            ),
+            Err(error) if is_surely_ours => inner.unreadable(&key(), error),
+            Err(_) => {
+                self.unseen(scalar, key(), "a string that may hold queries, and does not parse");
+            }
             Ok(()) => {}
         }
-    }
-
-    fn query(&mut self, node: &Node<'_>, place: &str, setting: Setting) {
-        if let Some(scalar) = node.scalar() {
-            self.query_within(scalar, 0..scalar.text.len(), place, setting);
-        }
-    }
-
-    /// Reads the query that is the `part` of a scalar.
-    fn query_within(
-        &mut self,
-        scalar: &Scalar<'_>,
-        part: Range<usize>,
-        place: &str,
-        setting: Setting,
-    ) -> &mut Located {
-        let layer = self.layer.enter(scalar);
-        let text = &scalar.text[part.clone()];
-        let in_file =
-            |span: &Range<usize>| layer.in_file(&(part.start + span.start..part.start + span.end));
-        let mut query = Query::parse(text, setting);
-        query.relocate(in_file);
-        if query.is_logql {
-            self.unseen(scalar, place.to_owned(), "LogQL");
-        }
-        let span = in_file(&(text.len() - text.trim_start().len()..text.trim_end().len()));
-        self.contents.queries.push_mut(Located {
-            query,
-            place: place.to_owned(),
-            span,
-            copies: Vec::new(),
-        })
-    }
-
-    fn unseen(&mut self, scalar: &Scalar<'_>, subject: String, reason: &'static str) {
-        self.contents
-            .unseen
-            .push((Fragment { text: subject, span: self.layer.in_file(&scalar.span) }, reason));
-    }
-
-    fn unreadable(&mut self, what: &str, error: SyntaxError) {
-        let finding =
-            Finding::error(Code::Unreadable, format!("cannot read {what}: {}", error.message));
-        self.contents.unreadable.push((finding, self.layer.in_file(&(error.offset..error.offset))));
     }
 }
 
 /// A dashboard or a rule file, which counts as one even with nothing in it.
 fn is_container(node: &Node<'_>) -> bool {
     let kind = node.get("kind").text();
-    let is_resource =
-        kind.ends_with("Dashboard") || ["PrometheusRule", "ScaledObject"].contains(&kind);
+    let is_resource = kind.ends_with("Dashboard") || kind == "PrometheusRule";
     let is_rule_group = matches!(node.get("rules"), Node::List(_)) && node.get("name").exists();
     (is_resource && node.get("spec").exists())
         || is_rule_group

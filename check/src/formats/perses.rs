@@ -1,7 +1,7 @@
 //! Perses dashboards and variables, whose Prometheus plug-ins say what they are.
 
 use super::Reader;
-use crate::promql::{Fragment, Setting};
+use crate::promql::Setting;
 use crate::tree::Node;
 
 const SETTING: Setting = Setting { is_prometheus: true, threshold: None };
@@ -18,29 +18,27 @@ pub(super) fn place(node: &Node<'_>) -> Option<String> {
 /// Reads a Prometheus plug-in's queries, if the node is one.
 pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, place: &str) -> bool {
     let spec = node.get("spec");
-    match node.get("kind").text() {
-        "PrometheusTimeSeriesQuery" => reader.query(spec.get("query"), place, SETTING),
-        "PrometheusPromQLVariable" | "PrometheusPromQLAnnotation" => {
-            reader.query(spec.get("expr"), place, SETTING)
-        }
+    let key = match node.get("kind").text() {
+        "PrometheusTimeSeriesQuery" => "query",
+        "PrometheusPromQLVariable" | "PrometheusPromQLAnnotation" => "expr",
         "PrometheusLabelValuesVariable" | "PrometheusLabelNamesVariable" => {
-            label_variable(reader, spec, place)
+            label_variable(reader, spec, place);
+            return true;
         }
         _ => return false,
-    }
+    };
+    reader.query(spec.get(key), place, SETTING);
     true
 }
 
 fn label_variable(reader: &mut Reader<'_>, spec: &Node<'_>, place: &str) {
     let label = spec.get("labelName").scalar().filter(|label| !label.text.contains('$'));
-    let label = label.map(|label| Fragment {
-        text: label.text.to_string(),
-        span: reader.layer.in_file(&label.span),
-    });
+    let label = label.map(|label| reader.written(label));
     let matchers = spec.get("matchers").items();
     for matcher in matchers.iter().filter_map(Node::scalar) {
         let located = reader.query_within(matcher, 0..matcher.text.len(), place, SETTING);
-        if let ([selector], [_]) = (&mut located.query.selectors[..], matchers) {
+        let selectors = located.map(|located| &mut located.query.selectors[..]);
+        if let (Some([selector]), [_]) = (selectors, matchers) {
             selector.labels.extend(label.clone());
         }
     }

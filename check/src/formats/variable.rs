@@ -38,7 +38,7 @@ pub(super) fn read(
     // The editor shows `definition`, a copy of the query, so a rename must change both.
     let copy = definition.scalar().filter(|copy| copy.text == text.text && copy.span != text.span);
     let copies = copy.map(|copy| name_spans(reader, copy, &promql)).unwrap_or_default();
-    let located = reader.query_within(text, promql, &place, setting);
+    let Some(located) = reader.query_within(text, promql, &place, setting) else { return };
     located.copies = copies;
     if let [selector] = &mut located.query.selectors[..] {
         selector.labels.extend(label);

@@ -1,5 +1,6 @@
 //! Reads one query into the series that it selects and what it does with each.
 
+mod per_pod;
 mod selectors;
 mod skeleton;
 #[cfg(test)]
@@ -20,6 +21,8 @@ pub(crate) struct Query {
     /// Why it did not parse. Its names are then still listed, as far as they can be told.
     pub fault: Option<Finding>,
     pub is_logql: bool,
+    /// The selector whose series reach the result one by one, with their pods.
+    pub per_pod: Option<usize>,
 }
 
 /// Part of a query, and where it is.
@@ -34,6 +37,10 @@ pub(crate) struct Selector {
     pub name: Fragment,
     /// The name holds a variable or is a regular expression.
     pub is_pattern: bool,
+    /// It is the `<<.Series>>` of an adapter's rule, whose name is judged where it is written.
+    pub is_rules_series: bool,
+    /// What it asks of `le`.
+    pub bucket: Option<Box<Bucket>>,
     /// The labels without which the query is empty, or loses its grouping.
     pub labels: Vec<Fragment>,
     /// The function, such as `rate`, that takes it for a counter.
@@ -46,6 +53,13 @@ pub(crate) struct Selector {
     pub may_be_absent: bool,
     /// It is on the left of an `or`.
     pub has_fallback: bool,
+}
+
+/// The value of a matcher on `le`, without its escapes.
+#[derive(Clone, Debug)]
+pub(crate) struct Bucket {
+    pub value: Fragment,
+    pub is_regex: bool,
 }
 
 /// What the file around a query says of it.
@@ -108,7 +122,8 @@ impl Query {
     pub(crate) fn relocate(&mut self, map: impl Fn(&Range<usize>) -> Range<usize>) {
         for selector in &mut self.selectors {
             let fragments = selector.labels.iter_mut().chain(&mut selector.loses_le_in);
-            for fragment in fragments.chain([&mut selector.name]) {
+            let bucket = selector.bucket.as_mut().map(|bucket| &mut bucket.value);
+            for fragment in fragments.chain(bucket).chain([&mut selector.name]) {
                 fragment.span = map(&fragment.span);
             }
         }

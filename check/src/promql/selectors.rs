@@ -13,7 +13,7 @@ use promql_parser::parser::{
 
 use super::skeleton::{AGGREGATORS, Skeleton, token_index};
 use super::token::{Kind, Token};
-use super::{Fragment, Query, Selector};
+use super::{Bucket, Fragment, Query, Selector, per_pod};
 
 const COUNTER_FUNCTIONS: &[&str] = &["rate", "irate", "increase", "resets"];
 /// Functions whose result lies within the range of their input.
@@ -49,7 +49,12 @@ pub(super) fn collect(
                 (None, None, None);
         }
     }
-    walker.query
+    let name = per_pod::name(tree, tokens).filter(|_| !skeleton.hides_an_operation);
+    let mut query = walker.query;
+    query.per_pod =
+        name.and_then(|name| query.selectors.iter().position(|it| it.name.text == name));
+    query.selectors.shrink_to_fit();
+    query
 }
 
 /// What the enclosing expressions do with a value.
@@ -203,6 +208,7 @@ impl<'t> Walker<'t> {
         let loses_le = scope.buckets == Buckets::Lost && named.name.text.ends_with("_bucket");
         self.query.selectors.push(Selector {
             labels: labels.filter(is_literal).map(Fragment::of).collect(),
+            bucket: matchers.iter().find_map(|matcher| self.bucket_in(matcher)).map(Box::new),
             counter_function: scope.counter_function,
             threshold: scope.threshold,
             loses_le_in: loses_le.then(|| self.aggregation_before(&named.name)),
@@ -228,10 +234,29 @@ impl<'t> Walker<'t> {
             matches!(c, '$' | '[' | '{')
                 || (is_regex && !c.is_alphanumeric() && !matches!(c, '_' | ':'))
         };
-        Some(Selector {
-            is_pattern: value.content().contains(is_special),
-            ..Selector::named(value)
+        // A regular expression is anchored anyway, so `^a$` is the name `a`.
+        let written = value.content();
+        let name = if is_regex { written.trim_start_matches('^') } else { written };
+        let start = value.content_span().end - name.len();
+        let name = if is_regex { name.trim_end_matches('$') } else { name };
+        Some(match name.contains(is_special) {
+            true => Selector { is_pattern: true, ..Selector::named(value) },
+            false => Selector {
+                name: Fragment { text: name.to_owned(), span: start..start + name.len() },
+                ..Selector::default()
+            },
         })
+    }
+
+    fn bucket_in(&self, matcher: &Matcher) -> Option<Bucket> {
+        self.token(&matcher.name).filter(|label| label.content() == "le")?;
+        let token = self.token(&matcher.value).filter(|token| token.kind == Kind::Quoted)?;
+        let mut value = Fragment::of(token);
+        if !token.text.starts_with('`') {
+            value.text = value.text.replace(r"\\", r"\");
+        }
+        let operator = self.operator(matcher);
+        operator.starts_with('=').then_some(Bucket { value, is_regex: operator == "=~" })
     }
 
     /// A matcher that also accepts the empty string does not mind a missing label.

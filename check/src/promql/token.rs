@@ -10,7 +10,8 @@ const MAX_OPERATORS: usize = 500;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Word,
-    /// A variable, or a word with one in it: `$job`, `requests${suffix}`, `[[job]]`, `{{ .Job }}`.
+    /// A variable, or a word with one in it: `$job`, `requests${suffix}`, `[[job]]`, `{{ .Job }}`,
+    /// `<<.Series>>`.
     Template,
     /// A number or a duration.
     Number,
@@ -160,6 +161,7 @@ pub(super) fn variable_length(text: &str) -> Option<usize> {
         }
         [b'[', b'[', next, ..] if *next != b'[' => through("]]"),
         [b'{', b'{', next, ..] if *next != b'{' => through("}}"),
+        [b'<', b'<', ..] => through(">>"),
         _ => None,
     }
 }

@@ -6,9 +6,11 @@ use std::rc::Rc;
 use jsonc_parser::ast::{ObjectPropName, Value};
 use jsonc_parser::common::{Range, Ranged};
 use jsonc_parser::errors::ParseErrorKind;
-use jsonc_parser::{CollectOptions, ParseOptions};
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions};
 
-use super::{MAX_DEPTH, Node, Quoting, Scalar, SyntaxError};
+use super::{MAX_DEPTH, Node, Quoting, Scalar, SyntaxError, count_value};
+use crate::budget::Budget;
 
 const STRICT: ParseOptions = ParseOptions {
     allow_comments: false,
@@ -23,7 +25,8 @@ const STRICT: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-pub(super) fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
+pub(super) fn parse<'a>(text: &'a str, budget: &mut Budget) -> Result<Node<'a>, SyntaxError> {
+    count_values(text, budget)?;
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &STRICT);
     let parsed = parsed.map_err(|error| {
         let offset = error.range().start;
@@ -33,6 +36,17 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
         }
     })?;
     parsed.value.map_or(Ok(Node::Nothing), |value| convert(value, 0))
+}
+
+/// The parser builds a whole tree before it returns, so the values are counted first.
+fn count_values(text: &str, budget: &mut Budget) -> Result<(), SyntaxError> {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    while let Ok(Some(token)) = scanner.scan() {
+        if matches!(token, Token::Comma | Token::OpenBrace | Token::OpenBracket) {
+            count_value(budget, scanner.token_start())?;
+        }
+    }
+    Ok(())
 }
 
 fn convert(value: Value<'_>, depth: usize) -> Result<Node<'_>, SyntaxError> {

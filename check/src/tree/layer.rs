@@ -12,7 +12,7 @@ pub(crate) struct Layer<'a> {
     pub text: &'a str,
     outer: Option<&'a Layer<'a>>,
     /// Offsets here and in the outer text, from which the two run in step.
-    steps: Vec<(usize, usize)>,
+    steps: Vec<(u32, u32)>,
 }
 
 impl<'a> Layer<'a> {
@@ -24,12 +24,13 @@ impl<'a> Layer<'a> {
     pub(crate) fn enter(&'a self, scalar: &'a Scalar<'_>) -> Self {
         let start = scalar.span.start + usize::from(scalar.quoting != Quoting::None);
         let written = self.text.get(start..scalar.span.end).unwrap_or_default();
-        let mut steps = vec![(0, start)];
+        let mut steps = vec![(0, start as u32)];
         let solid = scalar.text.char_indices().filter(|&(_, c)| !is_blank(c.into()));
         for ((inner, _), outer) in solid.zip(solid_offsets(written, scalar.quoting)) {
+            let (inner, outer) = (inner as u32, (start + outer) as u32);
             let (last_inner, last_outer) = steps[steps.len() - 1];
-            if last_outer + inner - last_inner != start + outer {
-                steps.push((inner, start + outer));
+            if last_outer + inner - last_inner != outer {
+                steps.push((inner, outer));
             }
         }
         Self { text: &scalar.text, outer: Some(self), steps }
@@ -47,9 +48,9 @@ impl<'a> Layer<'a> {
 
     fn offset_in_file(&self, offset: usize) -> usize {
         let Some(outer) = self.outer else { return offset };
-        let step = self.steps.partition_point(|&(inner, _)| inner <= offset) - 1;
+        let step = self.steps.partition_point(|&(inner, _)| inner as usize <= offset) - 1;
         let (inner, outer_offset) = self.steps[step];
-        outer.offset_in_file(outer_offset + offset - inner)
+        outer.offset_in_file(outer_offset as usize + offset - inner as usize)
     }
 }
 

@@ -10,6 +10,8 @@ use std::rc::Rc;
 
 pub(crate) use layer::Layer;
 
+use crate::budget::Budget;
+
 /// How deep collections may nest, which keeps every walk within its stack.
 const MAX_DEPTH: usize = 100;
 
@@ -48,14 +50,35 @@ impl SyntaxError {
     }
 }
 
+/// Counts one more value against the budget.
+fn count_value(budget: &mut Budget, offset: usize) -> Result<(), SyntaxError> {
+    budget.values += 1;
+    if budget.values <= budget.max_values {
+        return Ok(());
+    }
+    let message = format!("it is over the limit of {} values; split it", budget.max_values);
+    Err(SyntaxError { offset, message })
+}
+
 /// Reads JSON, or any number of YAML documents as a list of them.
-pub(crate) fn parse<'a>(text: &'a str, name: &str) -> Result<Node<'a>, SyntaxError> {
+pub(crate) fn parse<'a>(
+    text: &'a str,
+    name: &str,
+    budget: &mut Budget,
+) -> Result<Node<'a>, SyntaxError> {
+    let values = budget.values;
     let parsed = if name.ends_with("json") {
-        json::parse(text)
+        json::parse(text, budget)
     } else if text.trim_start().starts_with(['{', '[']) {
-        json::parse(text).or_else(|error| yaml::parse(text).map_err(|_| error))
+        json::parse(text, budget).or_else(|error| {
+            if budget.values > budget.max_values {
+                return Err(error);
+            }
+            budget.values = values;
+            yaml::parse(text, budget).map_err(|_| error)
+        })
     } else {
-        yaml::parse(text)
+        yaml::parse(text, budget)
     };
     parsed.map_err(|mut error| {
         if text.contains("{{-") || text.contains("{{ .") {

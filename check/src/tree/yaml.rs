@@ -7,13 +7,12 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle};
 
-use super::{MAX_DEPTH, Node, Quoting, Scalar, SyntaxError};
+use super::{MAX_DEPTH, Node, Quoting, Scalar, SyntaxError, count_value};
+use crate::budget::{Budget, MAX_REPEATED};
 
-/// How much aliases may repeat in all, in nodes plus bytes of text.
-const MAX_REPEATED: usize = 1 << 20;
-
-pub(super) fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
-    let mut builder = Builder::default();
+pub(super) fn parse<'a>(text: &'a str, budget: &mut Budget) -> Result<Node<'a>, SyntaxError> {
+    let mut builder =
+        Builder { documents: Vec::new(), open: Vec::new(), anchors: HashMap::new(), budget };
     let options = granit_parser::options! { emit_comments: false };
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| {
@@ -25,17 +24,17 @@ pub(super) fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
     Ok(Node::List(builder.documents.into()))
 }
 
-#[derive(Default)]
-struct Builder<'a> {
+struct Builder<'a, 'b> {
     documents: Vec<Node<'a>>,
     open: Vec<Collection<'a>>,
     anchors: HashMap<usize, (Node<'a>, Extent)>,
-    repeated: usize,
+    budget: &'b mut Budget,
 }
 
 /// A list or a map that has not ended yet. A map's keys and values alternate.
 struct Collection<'a> {
     children: Vec<Node<'a>>,
+    is_map: bool,
     anchor: usize,
     extent: Extent,
 }
@@ -47,8 +46,14 @@ struct Extent {
     depth: usize,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> Builder<'a, '_> {
     fn read(&mut self, event: Event<'a>, span: Range<usize>) -> Result<(), SyntaxError> {
+        let is_map = matches!(event, Event::MappingStart(..));
+        let is_collection = is_map || matches!(event, Event::SequenceStart(..));
+        let is_key = self.open.last().is_some_and(|it| it.is_map && it.children.len() % 2 == 0);
+        if is_collection || (!is_key && matches!(event, Event::Scalar(..) | Event::Alias(_))) {
+            count_value(self.budget, span.start)?;
+        }
         match event {
             Event::Scalar(text, style, anchor, _) => {
                 let extent = Extent { size: 1 + text.len(), depth: 0 };
@@ -59,7 +64,7 @@ impl<'a> Builder<'a> {
                     return Err(SyntaxError::too_deep(span.start));
                 }
                 let extent = Extent { size: 1, depth: 1 };
-                self.open.push(Collection { children: Vec::new(), anchor, extent });
+                self.open.push(Collection { children: Vec::new(), is_map, anchor, extent });
             }
             Event::SequenceEnd => self.close(|items| Node::List(items.into())),
             Event::MappingEnd => self.close(map),
@@ -70,7 +75,7 @@ impl<'a> Builder<'a> {
     }
 
     fn close(&mut self, build: fn(Vec<Node<'a>>) -> Node<'a>) {
-        if let Some(Collection { children, anchor, extent }) = self.open.pop() {
+        if let Some(Collection { children, anchor, extent, .. }) = self.open.pop() {
             self.add(build(children), anchor, extent);
         }
     }
@@ -82,8 +87,8 @@ impl<'a> Builder<'a> {
             .get(&anchor)
             .cloned()
             .ok_or_else(|| refuse("an alias is inside its own anchor".into()))?;
-        self.repeated += extent.size;
-        if self.repeated > MAX_REPEATED {
+        self.budget.repeated += extent.size;
+        if self.budget.repeated > MAX_REPEATED {
             return Err(refuse(format!(
                 "its YAML aliases expand past the limit of {} MiB",
                 MAX_REPEATED >> 20

@@ -260,3 +260,46 @@ fn names_that_recent_engines_added_are_known() {
         assert_not_judged(&format!("vllm:{name}"), &vllm(), "optional");
     }
 }
+
+#[test]
+fn an_unknown_name_with_an_engines_other_separator_is_a_warning() {
+    let sglang = Schema::built_in(Engine::Sglang);
+    assert_finds("sglang_requests_queued", &sglang, Warning, Code::UnknownMetric, None);
+    let meant = Some("tgi_queue_size");
+    assert_finds(
+        "tgi:queue_sise",
+        &Schema::built_in(Engine::Tgi),
+        Warning,
+        Code::UnknownMetric,
+        meant,
+    );
+    assert_not_judged("sglang_requests_queued", &vllm(), "exporter");
+    assert_not_judged("vllm_nixl_bytes_transferred_sum", &vllm(), "optional");
+    assert_not_judged("node:busy", &scraped(&["node_load1 1"]), "exporter");
+}
+
+#[test]
+fn a_slip_is_found_among_thousands_of_names_wherever_it_is() {
+    let name = |n: u32| {
+        format!("app_{:08x}_{:08x}", n.wrapping_mul(2654435761), n.wrapping_mul(40503) ^ 0xabcd1234)
+    };
+    let schema = scraped(&[&(0..5000).map(|n| name(n) + " 0\n").collect::<String>()]);
+    let meant = name(1234);
+    for place in "app_".len()..meant.len() {
+        let slip = format!("{}z{}", &meant[..place], &meant[place..]);
+        assert_eq!(only_finding(check_query(&slip, &schema)).suggestion, Some(meant.clone()));
+    }
+}
+
+#[test]
+fn the_sidecars_gauges_do_not_make_another_engine_vllm() {
+    let body =
+        "llamacpp:requests_deferred 1\nvllm:total_tokens_in_queue 9\nweir_sidecar_estimated 1";
+    assert!(!Engine::Vllm.made(&Exposition::parse(body).unwrap()));
+    assert_passes("vllm:total_tokens_in_queue", &scraped(&[body]));
+    assert_not_judged("vllm:num_requests_waiting", &scraped(&[body]), "exporter");
+
+    let mut beside_vllm = vllm();
+    beside_vllm.add_sidecar();
+    assert_passes("vllm:total_tokens_in_queue + weir_tokens_in_queue", &beside_vllm);
+}

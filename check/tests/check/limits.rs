@@ -1,6 +1,7 @@
 //! Input that is broken, or past a limit, is refused in words.
 
 use proptest::prelude::*;
+use weir_check::{Budget, check_at_most};
 
 use super::*;
 
@@ -56,6 +57,46 @@ fn a_syntax_error_names_its_line() {
     assert!(refusal("r.yaml", "a: 1\nb: [\nc: 2\n}").contains("not valid YAML"));
     assert!(refusal("r.yaml", "{{- if .Values.on }}\na: 1\n{{- end }}").contains("helm template"));
     assert!(refusal("d.json", "{\0}\0").contains("save it as UTF-8"));
+}
+
+/// The errors in files that are read with one budget.
+fn errors_within(mut budget: Budget, texts: &[&str]) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    let documents = texts.iter().map(|text| {
+        std::fs::write(&path, text).unwrap();
+        Document::read_within(&path, "file", &mut budget)
+    });
+    check(&Vec::from_iter(documents), &vllm()).errors().map(|it| it.message.clone()).collect()
+}
+
+#[test]
+fn values_are_counted_for_each_file_in_json_and_in_yaml() {
+    for (start, end) in [("[", "0]"), ("a: [", "0]")] {
+        let zeros = |count| format!("{start}{}{end}", "0,".repeat(count));
+        assert_eq!(errors_within(Budget::new(100, 100), &[&zeros(90), &zeros(90)]), [""; 0]);
+        let errors = errors_within(Budget::new(100, 100), &[&zeros(110)]);
+        assert!(matches!(&errors[..], [it] if it.contains("limit of 100 values")), "{errors:?}");
+    }
+}
+
+#[test]
+fn names_and_aliases_are_counted_over_all_files_of_a_budget() {
+    let names = dashboard(&["up"; 60].join(" + "));
+    let aliases = format!("a: &a {}\nb: [{}]", "x".repeat(1000), "*a,".repeat(600));
+    for (text, saying) in [(names, "limit of 100"), (aliases, "aliases expand")] {
+        assert_eq!(errors_within(Budget::new(1000, 100), &[&text]), [""; 0]);
+        let errors = errors_within(Budget::new(1000, 100), &[&text, &text]);
+        assert!(matches!(&errors[..], [it] if it.contains(saying)), "{errors:?}");
+    }
+}
+
+#[test]
+fn a_report_that_is_cut_short_says_so() {
+    let text = dashboard(&["vllm:num_requests_swapped"; 5].join(" + "));
+    let report = check_at_most(&[Document::parse("d.json", text.as_bytes())], &vllm(), 2);
+    assert_eq!(report.errors().count(), 3);
+    assert!(report.findings[2].message.starts_with("3 errors, 0 warnings"), "{report:?}");
 }
 
 proptest! {

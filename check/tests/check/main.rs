@@ -1,5 +1,8 @@
 //! The validator, through its public interface.
 
+mod adapter;
+mod autoscalers;
+mod buckets;
 mod bug_reports;
 mod corpus;
 mod findings;
@@ -66,6 +69,21 @@ fn assert_finds(
 fn assert_passes(query: &str, schema: &Schema) {
     let report = check_query(query, schema);
     assert!(report.findings.is_empty(), "{query}\n{}", report.render(false));
+}
+
+/// Each finding as `severity code metric`, and then each subject that was not judged as `? subject`.
+fn outcome(text: &str, schema: &Schema) -> Vec<String> {
+    let report = check_file("file.yaml", text, schema);
+    let findings = report.findings.iter().map(|it| {
+        format!("{:?} {} {}", it.severity, it.code.as_str(), it.metric.as_deref().unwrap_or("-"))
+    });
+    findings.chain(report.not_judged.iter().map(|item| format!("? {}", item.subject))).collect()
+}
+
+fn after_fix(text: &str) -> String {
+    let documents = [Document::parse("file.yaml", text.as_bytes())];
+    let fixed = documents[0].fixed(&check(&documents, &vllm()).findings);
+    fixed.map_or(text.to_owned(), |bytes| String::from_utf8(bytes).unwrap())
 }
 
 fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {

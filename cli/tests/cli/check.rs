@@ -143,3 +143,38 @@ fn fix_rewrites_through_a_link_keeps_the_mode_and_reports_what_is_left() {
     let (status, output) = check(&files, "left.yaml --engine vllm --fix");
     assert!(status == 1 && output.contains("1 error,"), "{output}");
 }
+
+#[test]
+fn github_gets_one_annotation_a_finding_whatever_the_file_holds() {
+    let text =
+        STALE.replace("Full", "\"100%\\n::stop-commands::x\"").replace("> 0.9", "> node_load1");
+    let files = folder(&[("a,b.yaml", &text), ("stdin", STALE)]);
+    let (status, output) = check(&files, ". - --engine vllm --format github");
+    let message =
+        "`vllm:gpu_cache_usage_perc` was renamed to `vllm:kv_cache_usage_perc`%0Ain alert";
+    let help = "%0Awrite `vllm:kv_cache_usage_perc`";
+    let expected = format!(
+        "::error file=a%2Cb.yaml,line=3,col=48,title=renamed-metric::{message} \"100%25 ::stop-commands::x\"{help}\n\
+         ::error title=renamed-metric::<stdin>:3: {message} \"Full\"{help}\n\
+         ::notice file=a%2Cb.yaml,line=3,col=1,title=not judged::from an exporter that no scrape or schema was given for: node_load1\n\
+         2 errors, 0 warnings; the queries use 2 series names\n"
+    );
+    assert_eq!((status, output), (1, expected));
+}
+
+#[test]
+fn the_sidecars_gauges_count_as_exported_only_if_asked() {
+    let files =
+        folder(&[("a.yaml", &STALE.replace("gpu_cache_usage_perc", "total_tokens_in_queue"))]);
+    let (status, output) = check(&files, "a.yaml --engine vllm");
+    assert!(status == 1 && output.contains("--sidecar"), "{output}");
+    assert_eq!(check(&files, "a.yaml --engine vllm --sidecar").0, 0);
+}
+
+#[test]
+fn a_cluster_is_never_fixed_and_its_flags_need_it() {
+    let files = folder(&[("a.yaml", STALE)]);
+    for args in ["--cluster --fix", "a.yaml --namespace a", "a.yaml --context a"] {
+        assert_eq!(check(&files, args), (2, String::new()), "{args}");
+    }
+}

@@ -9,19 +9,24 @@ impl Display for Exposition<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for family in &self.families {
             writeln!(f, "# TYPE {} {}", Name(&family.name), family.kind)?;
-            family.samples.iter().try_for_each(|sample| write_sample(f, sample))?;
+            family.samples.iter().try_for_each(|sample| writeln!(f, "{sample}"))?;
         }
         Ok(())
     }
 }
 
-fn write_sample(f: &mut Formatter<'_>, sample: &Sample<'_>) -> fmt::Result {
-    let name = Name(&sample.name);
-    if name.is_plain() { write!(f, "{name}{{") } else { write!(f, "{{{name},") }?;
-    for (index, (key, value)) in sample.labels.iter().enumerate() {
-        write!(f, "{}{}={}", if index == 0 { "" } else { "," }, Name(key), Quoted(value))?;
+impl Display for Sample<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let name = Name(&self.name);
+        if name.is_plain() && self.labels.is_empty() {
+            return write!(f, "{name} {}", self.value);
+        }
+        if name.is_plain() { write!(f, "{name}{{") } else { write!(f, "{{{name},") }?;
+        for (index, (key, value)) in self.labels.iter().enumerate() {
+            write!(f, "{}{}={}", if index == 0 { "" } else { "," }, Name(key), Quoted(value))?;
+        }
+        write!(f, "}} {}", self.value)
     }
-    writeln!(f, "}} {}", sample.value)
 }
 
 struct Name<'a>(&'a str);

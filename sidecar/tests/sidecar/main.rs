@@ -3,5 +3,6 @@
 mod corpus;
 mod dashboards;
 mod drain;
+mod estimates;
 mod harness;
 mod load;

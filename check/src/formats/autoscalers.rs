@@ -1,0 +1,143 @@
+//! The metrics of HPAs, and of the resources that wrap or imitate them.
+//!
+//! A metric is known by its shape, so it is found in Helm values and other makers' resources too.
+
+use super::{Api, Naming, Reader, Surroundings, google, keda};
+use crate::promql::Setting;
+use crate::tree::Node;
+
+pub(super) const NOT_AN_ENGINES: &str = "a measure that does not come from an engine";
+
+/// Whether resources of a kind scale something, as far as its name tells.
+pub fn is_autoscaler_kind(group: &str, kind: &str) -> bool {
+    let kind = kind.to_lowercase();
+    ["autoscal", "scaledobject", "scaledjob"].iter().any(|word| kind.contains(word))
+        || kind.ends_with("scaler")
+        || kind.ends_with("inferenceservice")
+        || (group == "serving.knative.dev" && kind == "service")
+}
+
+/// Lists an autoscaler in which nothing was found, so that silence is not taken for a pass.
+pub(super) fn note_unread(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) {
+    let (Some(kind), spec) = (node.get("kind").scalar(), node.get("spec")) else { return };
+    let group = node.get("apiVersion").text().split('/').next().unwrap_or_default();
+    let scales = is_autoscaler_kind(group, &kind.text) || spec.at("scaleTargetRef.name").exists();
+    if scales && spec.exists() {
+        reader.contents.is_relevant = true;
+        let reason = "an autoscaler that names no metric in a known way";
+        reader.unseen(kind, around.autoscaler().to_owned(), reason);
+    }
+}
+
+/// Reads one metric of an autoscaler, if the node is one.
+pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
+    let size = reader.contents.size();
+    let place = around.autoscaler();
+    if node.get("targetMetric").exists() && node.get("targetValue").exists() {
+        aibrix(reader, node, place);
+    } else if let Some(name) = node.get("prometheusMetricName").scalar() {
+        // GKE's AutoscalingMetric scrapes the pods, or runs a query.
+        reader.names_within(name, [(0..name.text.len(), Naming::Series)], place, None);
+    } else if around.key == "metrics" && node.get("promql").exists() {
+        reader.query(node.at("promql.query"), place, Setting::default());
+    } else {
+        metric_spec(reader, node, place);
+    }
+    reader.contents.size() > size
+}
+
+/// In `autoscaling/v2`, `v2beta2` or `v2beta1`, or in KServe's variant of them.
+fn metric_spec(reader: &mut Reader<'_>, node: &Node<'_>, place: &str) {
+    let kind = node.get("type").text();
+    for (key, api) in [("pods", Api::Custom), ("object", Api::Custom), ("external", Api::External)]
+    {
+        let source = node.get(key);
+        if !source.exists() || !(kind.is_empty() || kind.eq_ignore_ascii_case(key)) {
+            continue;
+        }
+        let (metric, target) = (source.get("metric"), source.get("target"));
+        let name = metric.get("name").or(source.get("metricName"));
+        let average = target.get("averageValue").or(source.get("targetAverageValue"));
+        if metric.get("query").exists() && !kind.is_empty() {
+            kserve_query(reader, metric, place, quantity(target.get("value").or(average)));
+        } else if !kind.is_empty() || target.exists() || average.exists() {
+            // Only a pod's value is certain not to be a sum.
+            api_name(reader, name, place, api, quantity(average).filter(|_| key == "pods"));
+        }
+    }
+    match kind {
+        "PodMetric" => {
+            let metric = node.at("podmetric.metric");
+            let names = metric.get("metricNames").items().iter().chain([metric.get("query")]);
+            names.for_each(|name| relayed(reader, name, place));
+        }
+        "Resource" | "ContainerResource" => {
+            let name = node.at("resource.name").or(node.at("containerResource.name"));
+            name.scalar().into_iter().for_each(|name| reader.unjudged(name, place, NOT_AN_ENGINES));
+        }
+        _ => {}
+    }
+}
+
+/// KServe makes a KEDA trigger of it.
+fn kserve_query(reader: &mut Reader<'_>, metric: &Node<'_>, place: &str, threshold: Option<f64>) {
+    match metric.get("backend").scalar() {
+        Some(backend) if !backend.text.eq_ignore_ascii_case("prometheus") => {
+            reader.unjudged(backend, place, "a trigger with no Prometheus query");
+        }
+        _ => keda::query(reader, metric.get("query"), place, threshold),
+    }
+}
+
+fn aibrix(reader: &mut Reader<'_>, source: &Node<'_>, place: &str) {
+    let node = source.get("targetMetric");
+    let Some(name) = node.scalar() else { return };
+    let naming = match &*source.get("metricSourceType").text().to_lowercase() {
+        _ if ["cpu", "memory"].contains(&&*name.text.to_lowercase()) => {
+            return reader.unjudged(name, place, NOT_AN_ENGINES);
+        }
+        // Its GPU optimiser, for one, exports `vllm:deployment_replicas`.
+        "external" | "domain" if source.get("endpoint").exists() => {
+            return reader.unjudged(name, place, "read from another service than the engine");
+        }
+        "external" | "domain" => Naming::Adapter(Api::External),
+        "custom" => Naming::Adapter(Api::Custom),
+        _ if name.text.contains(':') => Naming::Relayed,
+        _ => Naming::Aibrix,
+    };
+    reader.names_within(name, [(0..name.text.len(), naming)], place, None);
+}
+
+/// A name in the custom or the external metrics API.
+pub(super) fn api_name(
+    reader: &mut Reader<'_>,
+    node: &Node<'_>,
+    place: &str,
+    api: Api,
+    threshold: Option<f64>,
+) {
+    let Some(name) = node.scalar() else { return };
+    let part = google::names_in(&name.text).next();
+    let part = part.unwrap_or((0..name.text.len(), Naming::Adapter(api)));
+    reader.names_within(name, [part], place, threshold);
+}
+
+/// A name, or `function(name{label=value})`, which only looks like PromQL.
+pub(super) fn relayed(reader: &mut Reader<'_>, node: &Node<'_>, place: &str) {
+    let Some(scalar) = node.scalar() else { return };
+    let head = scalar.text.split(['{', '[', ')']).next().unwrap_or_default().trim_end();
+    let name = head.rsplit('(').next().unwrap_or_default().trim_start();
+    if !name.is_empty() {
+        let part = head.len() - name.len()..head.len();
+        reader.names_within(scalar, [(part, Naming::Relayed)], place, None);
+    }
+}
+
+/// A plain number, or Kubernetes's `800m`.
+pub(super) fn quantity(node: &Node<'_>) -> Option<f64> {
+    let text = node.text().trim();
+    match text.strip_suffix('m') {
+        Some(thousandths) => Some(thousandths.parse::<f64>().ok()? / 1000.0),
+        None => text.parse().ok(),
+    }
+}
