@@ -66,6 +66,11 @@ impl Document {
         !self.contents.is_relevant && self.contents.unreadable.is_empty()
     }
 
+    /// Checking it would say nothing, not even that something in it is not judged.
+    pub fn is_empty(&self) -> bool {
+        self.contents.size() == 0 && !self.contents.is_relevant
+    }
+
     /// The file with the certain renames among `findings` made, and every other byte as it
     /// was. `None` if there are none.
     pub fn fixed(&self, findings: &[Finding]) -> Option<Vec<u8>> {

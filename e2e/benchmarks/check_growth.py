@@ -22,7 +22,7 @@ from benchmarks.sidecar import free_address, peak_mebibytes, serve
 MOST_RATIO, MOST_MEBIBYTES = 15, 256
 RUNS = 3
 # What the sidecar reads at most.
-FILES, SCRAPE = (8 << 20) - 4096, (4 << 20) - 4096
+FILES = (8 << 20) - 4096
 VLLM = "".join(
     f"vllm:{name} 0\n"
     for name in (
@@ -78,7 +78,7 @@ GROWTH: dict[str, Callable[[int], Files]] = {
 
 def write(files: Files, folder: Path) -> None:
     for file, text in ({"scrape.prom": VLLM} | files).items():
-        (folder / file).write_text(text)
+        (folder / file).write_text(text, encoding="latin-1")
 
 
 def run_check(weir: Path, files: Files) -> tuple[float, float, bool]:
@@ -108,40 +108,45 @@ def filled(start: str, unit: str, end: str, size: int = FILES) -> str:
     return start + unit * ((size - len(start) - len(end)) // len(unit)) + end
 
 
-def numbered(line: str, size: int) -> str:
-    lines = (line.replace("@", f"{number:06x}") for number in range(size // (len(line) + 12)))
-    return "".join(lines)
+def numbered(line: str, count: int) -> str:
+    return "".join(line.replace("@", f"{number:06x}") for number in range(count))
+
+
+def heavy_scrape() -> str:
+    """At the sidecar's limits on lines, on labels and nearly on bytes."""
+    labels = ",".join(f'{letter}=""' for letter in "abcdefghij")
+    name = "a" * 40
+    return VLLM + numbered(f"# TYPE {name}@ histogram\n{name}@_sum{{{labels}}} 0\n", 24_990)
 
 
 def heavy_files() -> dict[str, Files]:
     """The costliest that we could write, on each side of each limit."""
     sums = "+".join("a" * 400)
     aliases = f"q: &q {'a' * 60_000}\ntargets: [{'{expr: *q},' * 16}]"
-    labels = ",".join(f'{a}{b}=""' for a in "abcdefghijk" for b in "abcdefghijk")
+    maps = '{"a":"\\n"},' * 124_000
     nested = "expr: 0\na: |\n" + "".join(f"{' ' * n}expr: 0\n{' ' * n}a: |\n" for n in (1, 2, 3))
     return {
         "zeros, JSON": {"d.json": filled("[", "0,", "0]")},
         "zeros, YAML": {"d.yaml": filled("[", "0,", "0, a]")},
-        "maps just under the limit": {"d.json": "[" + '{"a":"\\n"},' * 124_000 + "0]"},
-        "anchors": {"d.yaml": numbered("- &@ {a: b}\n", FILES)},
+        "maps just under the limit": {"d.json": f"[{maps}0]"},
+        "anchors": {"d.yaml": numbered("- &@ {a: b}\n", 450_000)},
         "empty lines": {"d.yaml": filled("a: 0", "\n", "")},
         "strings in strings": {"d.yaml": filled(nested, "    a\n", "    expr: 0")},
+        "those, not in UTF-8": {
+            "d.yaml": filled(nested, "    " + "\xff" * 99 + "\n", "    expr: 0")
+        },
+        "those, after maps": {"d.yaml": filled(f"b: [{maps}]\n{nested}", "    a\n", "    expr: 0")},
         "names": {"d.json": dashboard([sums] * 10_000)},
         "names just under the limit": {"d.json": dashboard([STALE] * 24_900)},
         "broken queries": {"d.json": dashboard(["(" + "a" * 140] * 24_900)},
         "long names": {"d.json": dashboard(f"vllm:{n}{'a' * 60_000}" for n in range(135))},
         "aliases in 500 files": {f"{number}.yaml": aliases for number in range(500)},
-        "a scrape of families": {"scrape.prom": VLLM + numbered('a@{b=""} 0\n', SCRAPE)},
-        "a scrape of histograms": {
-            "scrape.prom": VLLM + numbered(f"# TYPE a@ histogram\na@_sum{{{labels}}} 0\n", SCRAPE)
-        },
     }
 
 
 def sidecar_peak(binary: Path, files: Files) -> float:
-    """Over three checks, since a new report is made while the old one is still served."""
-    files = {"d.json": dashboard([STALE])} | files
-    engine = serve(files.get("scrape.prom", VLLM).encode())
+    """Beside a heavy scrape, over three checks: a new report is made while the old one is still served."""
+    engine = serve(heavy_scrape().encode())
     with tempfile.TemporaryDirectory() as scratch:
         write(files, Path(scratch))
         host, port = free_address()
@@ -152,7 +157,9 @@ def sidecar_peak(binary: Path, files: Files) -> float:
             for number in range(3):
                 # It sorts first, so it is read before any limit is reached.
                 Path(scratch, "!.json").write_text(dashboard([f"vllm:marker_{number}"]))
-                wait_for_report(f"http://{host}:{port}", f"marker_{number}")
+                wait_for_report(
+                    f"http://{host}:{port}", f"no metric is called `vllm:marker_{number}"
+                )
             return peak_mebibytes(sidecar.pid)
         finally:
             sidecar.terminate()

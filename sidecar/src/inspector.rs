@@ -18,6 +18,9 @@ use crate::estimates::{self, Estimate};
 
 /// How many broken metrics a fault's message names; `/report` has them all.
 const NAMED_FAULTS: usize = 3;
+/// Real lines reach the limit on bytes first. Short ones would cost far more memory than they.
+const MAX_LINES: usize = 50_000;
+const MAX_LABELS: usize = 250_000;
 
 /// One scrape, judged.
 pub(crate) struct Snapshot {
@@ -83,6 +86,13 @@ impl Inspector {
             Err(error) => return self.unanswered(&error, now),
         };
         let text = String::from_utf8_lossy(&body);
+        if text.lines().count() > MAX_LINES || text.matches('"').count() / 2 > MAX_LABELS {
+            let message = format!(
+                "{} is over the limit of {MAX_LINES} lines or {MAX_LABELS} labels",
+                self.url
+            );
+            return Snapshot::failed(FaultReason::ScrapeUnreadable, &self.url, 1, message, now);
+        }
         let scrape = match Exposition::parse(&text) {
             Ok(scrape) => scrape,
             Err(error) => {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use weir_metrics::exposition::MetricType;
+
 use crate::promql::{Fragment, Query};
 use crate::report::Finding;
 
@@ -66,6 +68,8 @@ pub(crate) struct Named {
 pub(crate) enum Naming {
     /// It is the series's own.
     Series,
+    /// It is the series's own, but is stored apart for each type.
+    Typed(MetricType),
     /// It is a histogram's, without `_bucket`.
     Histogram,
     /// An adapter gives it, by a rule that may be among the files.

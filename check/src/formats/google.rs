@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use weir_metrics::exposition::MetricType;
+
 use super::{Naming, Reader, place};
 use crate::promql::Setting;
 use crate::tree::Node;
@@ -75,7 +77,12 @@ pub(super) fn names_in(text: &str) -> impl Iterator<Item = (Range<usize>, Naming
         let rest = text[offset + DOMAIN.len()..].strip_prefix(['/', '|'])?;
         let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | ':'))?;
         let kind = rest[length..].strip_prefix(['/', '|']).filter(|_| length > 0)?;
-        let naming = if kind.starts_with("histogram") { Naming::Histogram } else { Naming::Series };
+        let naming = match kind.split(|c: char| !c.is_ascii_alphabetic()).next() {
+            Some("histogram") => Naming::Histogram,
+            Some("gauge") => Naming::Typed(MetricType::Gauge),
+            Some("counter") => Naming::Typed(MetricType::Counter),
+            _ => Naming::Series,
+        };
         let start = text.len() - rest.len();
         Some((start..start + length, naming))
     })

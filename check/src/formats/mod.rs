@@ -44,7 +44,7 @@ const YAML_MARKS: &[&str] = &[
     "\"expr\":",
     "kind: Prometheus",
     "triggers:",
-    "seriesQuery:",
+    "seriesQuery",
     "timeSeriesQuery:",
     "scaleTargetRef:",
     "averageValue:",

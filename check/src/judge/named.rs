@@ -1,5 +1,7 @@
 //! Judges the metrics that autoscalers ask for by name alone.
 
+use weir_metrics::exposition::MetricType;
+
 use super::Judge;
 use super::adapter::{GivenNames, Supply};
 use super::misuse::percent_on_ratio;
@@ -19,6 +21,9 @@ impl Judge<'_> {
         let name = &*named.name.text;
         let verdict = match named.naming {
             Naming::Series => self.exact(sheet, named, ""),
+            Naming::Typed(kind) => {
+                self.exact(sheet, named, "").or_else(|| self.retyped(name, kind))
+            }
             Naming::Histogram => self.exact(sheet, named, "_bucket"),
             Naming::Relayed => self.passed_on(sheet, named),
             // With its HPA strategy, AIBrix asks an adapter for the name.
@@ -56,6 +61,15 @@ impl Judge<'_> {
             finding.renames = sheet.renames(&name.text, [&name.span]);
         }
         Some(finding.about(&name.text).into())
+    }
+
+    /// Only a warning: a collector may change the type on the way.
+    fn retyped(&self, name: &str, asked: MetricType) -> Option<Verdict> {
+        let kind = self.schema.series(name)?.kind;
+        let message = format!("`{name}` is asked for as a {asked}, and is a {kind}");
+        let finding = Finding::warning(Code::WrongType, message).about(name);
+        (kind != asked && [MetricType::Gauge, MetricType::Counter].contains(&kind))
+            .then(|| finding.into())
     }
 
     fn through_adapter(

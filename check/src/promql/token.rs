@@ -168,13 +168,19 @@ pub(super) fn variable_length(text: &str) -> Option<usize> {
 
 fn quoted_length(text: &str) -> Option<usize> {
     let (&quote, inside) = text.as_bytes().split_first()?;
-    let mut escaped = false;
-    let end = inside.iter().position(|&byte| {
-        let closes = byte == quote && !escaped;
-        escaped = byte == b'\\' && !escaped && quote != b'`';
-        closes
-    })?;
-    Some(end + 2)
+    let mut offset = 0;
+    loop {
+        offset += match &inside[offset.min(inside.len())..] {
+            [] => return None,
+            [byte, ..] if *byte == quote => return Some(offset + 2),
+            [b'\\', ..] if quote != b'`' => 2,
+            // An adapter's template has quotes of its own: `"<<index .LabelValuesByName "pod">>"`.
+            rest if rest.starts_with(b"<<index ") || rest.starts_with(b"<< index ") => {
+                variable_length(&text[1 + offset..])?
+            }
+            _ => 1,
+        };
+    }
 }
 
 fn window_length(text: &str) -> Option<usize> {

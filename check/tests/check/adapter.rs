@@ -20,6 +20,10 @@ fn a_rule_is_read_in_its_file_in_a_configmap_and_in_helm_values() {
         format!("rules:\n- {rule}"),
         format!("externalRules:\n- {rule}"),
         format!("kind: ConfigMap\ndata:\n  config.yaml: |\n    rules:\n    - {rule}\n"),
+        format!(
+            "data:\n  config.yaml: |\n    rules:\n    - {}",
+            rule.replace("seriesQuery", "\"seriesQuery\"")
+        ),
         format!("prometheus-adapter: {{rules: {{default: true, custom: [{rule}]}}}}"),
         format!("rules:\n- {}", rule.replace(r#"@{pod!=""}"#, r#"{__name__=~"^@$"}"#)),
     ] {
@@ -27,6 +31,19 @@ fn a_rule_is_read_in_its_file_in_a_configmap_and_in_helm_values() {
         assert_eq!(outcome(&old, &vllm()), [RENAMED], "{old}");
         assert_eq!(outcome(&new, &vllm()), PASSES, "{new}");
         assert_eq!(after_fix(&old), new);
+    }
+}
+
+#[test]
+fn the_templates_of_a_metrics_query_are_no_fault() {
+    for query in [
+        "<<.Series>>{<<.LabelMatchers>>}",
+        r#"sum(rate(<< .Series >>{<<.LabelMatchers>>,container!="POD"}[2m])) by (<<.GroupBy>>)"#,
+        r#"max(<<.Series>>{pod=~"<<index .LabelValuesByName "pod">>"}) by (pod)"#,
+        "histogram_quantile(0.9, sum by (le, <<.GroupBy>>) (rate(<<.Series>>[5m])))",
+    ] {
+        let text = format!("rules: [{}]", rule(NEW, "as: a").replace(QUERY, query));
+        assert_eq!(outcome(&text, &vllm()), PASSES, "{query}");
     }
 }
 

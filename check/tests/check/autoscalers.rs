@@ -145,6 +145,13 @@ fn googles_name_for_a_histogram_has_no_suffix() {
 }
 
 #[test]
+fn googles_name_with_another_type_is_a_warning() {
+    let on = |kind| hpa_on(&format!("prometheus.googleapis.com|vllm:prompt_tokens_total|{kind}"));
+    assert_eq!(outcome(&on("counter"), &vllm()), PASSES);
+    assert_eq!(outcome(&on("gauge"), &vllm()), ["Warning wrong-type vllm:prompt_tokens_total"]);
+}
+
+#[test]
 fn a_list_from_kubectl_names_each_object_once_and_skips_its_status() {
     let metric = format!("[{{type: Pods, pods: {{metric: {{name: '{OLD}'}}}}}}]");
     let item = |name| {

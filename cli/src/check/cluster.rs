@@ -175,7 +175,7 @@ async fn list(
     for _ in 0..MAX_PAGES {
         let page = answer(api.list(&params)).await?;
         let documents = page.items.into_iter().map(|object| document(object, resource));
-        found.documents.extend(documents.filter(|document| !document.is_unrelated()));
+        found.documents.extend(documents.filter(|document| !document.is_empty()));
         match page.metadata.continue_.filter(|token| !token.is_empty()) {
             Some(token) => params = params.continue_token(&token),
             None => return Ok(()),

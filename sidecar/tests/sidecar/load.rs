@@ -74,6 +74,7 @@ async fn what_is_not_a_scrape_is_a_fault_and_never_zero() {
         (501, "", ScrapeUnreadable, "start the engine with --metrics"),
         (200, r##""# TYPE x gauge\nx 1\n""##, ScrapeUnreadable, "JSON string"),
         (200, &"#".repeat(5 << 20), ScrapeUnreadable, "limit of 4 MiB"),
+        (200, &"x 1\n".repeat(60_000), ScrapeUnreadable, "limit of 50000 lines"),
         (200, "", ContractBroken, "`llamacpp:requests_deferred`"),
     ] {
         engine.route("/metrics", StatusCode::from_u16(status).unwrap(), body);
