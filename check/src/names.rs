@@ -81,6 +81,10 @@ pub(crate) fn explain(name: &str, schema: &Schema, similar: &Similar<'_>) -> Ver
     }
 }
 
+pub(crate) fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | ':')
+}
+
 /// Whether a name is in an engine's namespace, with either separator. The routers that are named
 /// after an engine are other programs.
 pub(crate) fn is_an_engines(name: &str) -> bool {

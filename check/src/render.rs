@@ -7,7 +7,7 @@ use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 
 use crate::report::{Finding, Report, Severity, printable};
 
-/// How many subjects a note lists; the JSON has them all.
+/// How many subjects a note lists, apart from autoscalers'; the JSON has them all.
 const EXAMPLES: usize = 4;
 
 impl Report {
@@ -29,17 +29,20 @@ impl Report {
     }
 
     fn notes(&self) -> String {
-        let mut by_reason = BTreeMap::<&str, BTreeSet<&str>>::new();
+        let mut by_reason = BTreeMap::<(Option<&str>, &str), BTreeSet<&str>>::new();
         for item in &self.not_judged {
-            by_reason.entry(&item.reason).or_default().insert(&item.subject);
+            let file = self.is_always_shown(item).then_some(&*item.file);
+            by_reason.entry((file, &item.reason)).or_default().insert(&item.subject);
         }
         let mut text = String::new();
-        for (reason, subjects) in by_reason {
+        for ((file, reason), subjects) in by_reason {
+            let (most, longest) = if file.is_some() { (usize::MAX, 250) } else { (EXAMPLES, 80) };
             let examples: Vec<_> =
-                subjects.iter().take(EXAMPLES).map(|s| printable(s, 80)).collect();
-            let more = match subjects.len() - examples.len() {
-                0 => String::new(),
-                more => format!(" and {more} more"),
+                subjects.iter().take(most).map(|s| printable(s, longest)).collect();
+            let more = match (file, subjects.len() - examples.len()) {
+                (Some(file), _) => format!(" ({})", printable(file, longest)),
+                (None, 0) => String::new(),
+                (None, more) => format!(" and {more} more"),
             };
             let _ = writeln!(text, "note: not judged, {reason}: {}{more}", examples.join(", "));
         }

@@ -14,9 +14,17 @@ pub struct Report {
     pub metrics: BTreeSet<String>,
     pub findings: Vec<Finding>,
     pub not_judged: Vec<NotJudged>,
+    /// The files and subjects in `not_judged` that text never cuts from a long list, since an
+    /// autoscaler may depend on them.
+    #[serde(skip)]
+    pub always_shown: BTreeSet<(String, String)>,
 }
 
 impl Report {
+    pub fn is_always_shown(&self, item: &NotJudged) -> bool {
+        self.always_shown.contains(&(item.file.clone(), item.subject.clone()))
+    }
+
     pub fn errors(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.severity == Severity::Error)
     }

@@ -74,6 +74,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     report.findings.splice(..0, scrape_findings);
     report.findings.extend(found.failures);
+    report.always_shown.extend(found.unread.iter().map(|it| (it.file.clone(), it.subject.clone())));
     report.not_judged.extend(found.unread);
     note_unrelated(&args, &documents, &mut report);
     crate::print(&match args.format {

@@ -54,10 +54,16 @@ pub(crate) fn of<'a>(
     let by_phase = parts.iter().flat_map(|part| {
         phases.map(|(phase, tokens)| (part.labels, Some(phase), tokens * part.waiting))
     });
+    let mut batch = gauge(TOKENS_IN_BATCH, &|part| reading.tokens_in_batch * part.running);
+    // TEI tells of a batch only when it starts or ends. The family stays, so dashboards stay valid.
+    let is_unseen = engine.request_gauges().is_none() && reading.requests_waiting > 0.0;
+    if is_unseen && reading.tokens_in_batch == 0.0 {
+        batch.series.clear();
+    }
     let estimates = [
         Some(gauge(TOKENS_IN_QUEUE, &|part| reading.tokens_in_queue() * part.waiting)),
         Some(Estimate { spec: TOKENS_IN_QUEUE_BY_PHASE, series: by_phase.collect() }),
-        Some(gauge(TOKENS_IN_BATCH, &|part| reading.tokens_in_batch * part.running)),
+        Some(batch),
         evenly(TOKEN_CAPACITY, reading.token_capacity),
         evenly(BATCH_TOKEN_BUDGET, reading.batch_token_budget),
         reading.kv_cache_usage.map(|usage| gauge(KV_CACHE_USAGE, &|_| usage)),

@@ -1,7 +1,7 @@
 //! Autoscalers that are set up in annotations.
 
-use super::autoscalers::{NOT_AN_ENGINES, api_name, quantity, relayed};
-use super::{Api, Reader, Surroundings, keda};
+use super::autoscalers::{NOT_AN_ENGINES, api_name, quantity};
+use super::{Api, Reader, Surroundings, keda, other_scalers};
 use crate::promql::Setting;
 use crate::tree::Node;
 
@@ -28,13 +28,12 @@ pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surrounding
                 _ => api_name(reader, value, place, Api::Custom, target),
             },
             KNATIVE_QUERY => keda::query(reader, value, place, target),
-            "scaledobject.kaito.sh/metricName" => relayed(reader, value, place),
             key if is_adapter_query(key) => {
                 reader.contents.is_relevant = true;
                 reader.query(value, place, Setting { is_prometheus: true, threshold: None });
             }
             key if key.contains("scal") && key.to_lowercase().contains("metric") => {
-                reader.unjudged(scalar, place, "an autoscaler's annotation that is not known");
+                other_scalers::name(reader, value, place);
             }
             _ => {}
         }

@@ -17,12 +17,15 @@ pub fn is_autoscaler_kind(group: &str, kind: &str) -> bool {
         || (group == "serving.knative.dev" && kind == "service")
 }
 
+pub(super) fn is_autoscaler(node: &Node<'_>) -> bool {
+    let (kind, spec) = (node.get("kind").text(), node.get("spec"));
+    let group = node.get("apiVersion").text().split('/').next().unwrap_or_default();
+    spec.exists() && (is_autoscaler_kind(group, kind) || spec.at("scaleTargetRef.name").exists())
+}
+
 /// Lists an autoscaler in which nothing was found, so that silence is not taken for a pass.
 pub(super) fn note_unread(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) {
-    let (Some(kind), spec) = (node.get("kind").scalar(), node.get("spec")) else { return };
-    let group = node.get("apiVersion").text().split('/').next().unwrap_or_default();
-    let scales = is_autoscaler_kind(group, &kind.text) || spec.at("scaleTargetRef.name").exists();
-    if scales && spec.exists() {
+    if let Some(kind) = node.get("kind").scalar() {
         reader.contents.is_relevant = true;
         let reason = "an autoscaler that names no metric in a known way";
         reader.unseen(kind, around.autoscaler().to_owned(), reason);
@@ -105,7 +108,9 @@ fn aibrix(reader: &mut Reader<'_>, source: &Node<'_>, place: &str) {
         _ if name.text.contains(':') => Naming::Relayed,
         _ => Naming::Aibrix,
     };
-    reader.names_within(name, [(0..name.text.len(), naming)], place, None);
+    let is_a_pods = !matches!(naming, Naming::Adapter(_));
+    let threshold = quantity(source.get("targetValue")).filter(|_| is_a_pods);
+    reader.names_within(name, [(0..name.text.len(), naming)], place, threshold);
 }
 
 /// A name in the custom or the external metrics API.

@@ -1,5 +1,6 @@
 //! What is kept of a file. Positions are bytes of its text.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use weir_metrics::exposition::MetricType;
@@ -23,6 +24,8 @@ pub(crate) struct Contents {
     pub unanchored: Vec<(String, Fragment)>,
     /// What holds queries that cannot be seen, or scales in a way that cannot be judged, and why.
     pub unseen: Vec<(Fragment, &'static str)>,
+    /// Where each name or unseen thing starts that an autoscaler depends on.
+    pub scaled_on: HashSet<usize>,
     pub unreadable: Vec<(Finding, Range<usize>)>,
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use weir_metrics::exposition::MetricType;
 
 use super::{Naming, Reader, place};
+use crate::names::is_name_character;
 use crate::promql::Setting;
 use crate::tree::Node;
 
@@ -75,7 +76,7 @@ pub(super) fn filter(reader: &mut Reader<'_>, node: &Node<'_>, place: &str) {
 pub(super) fn names_in(text: &str) -> impl Iterator<Item = (Range<usize>, Naming)> {
     text.match_indices(DOMAIN).filter_map(|(offset, _)| {
         let rest = text[offset + DOMAIN.len()..].strip_prefix(['/', '|'])?;
-        let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | ':'))?;
+        let length = rest.find(|c| !is_name_character(c))?;
         let kind = rest[length..].strip_prefix(['/', '|']).filter(|_| length > 0)?;
         let naming = match kind.split(|c: char| !c.is_ascii_alphabetic()).next() {
             Some("histogram") => Naming::Histogram,

@@ -34,6 +34,9 @@ fn trigger(reader: &mut Reader<'_>, trigger: &Node<'_>, around: Surroundings<'_>
         "external" | "external-push" | "kedify-otel" => {
             relayed(reader, settings.get("metricQuery").or(settings.get("metricName")), &place);
         }
+        "metrics-api" if settings.get("format").text() == "prometheus" => {
+            relayed(reader, settings.get("valueLocation"), &place);
+        }
         "cpu" | "memory" => reader.unjudged(kind, &place, NOT_AN_ENGINES),
         _ => {}
     }

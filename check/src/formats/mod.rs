@@ -13,6 +13,7 @@ mod google;
 mod grafana;
 mod grafana_v2;
 mod keda;
+mod other_scalers;
 mod perses;
 mod reader;
 mod rules;
@@ -76,10 +77,18 @@ struct Surroundings<'a> {
     /// The Kubernetes object.
     object: Option<&'a str>,
     is_prometheus: bool,
+    /// It is among an autoscaler's settings.
+    is_scaling: bool,
 }
 
 impl<'a> Surroundings<'a> {
-    const FILE: Self = Self { key: "", place: "a dashboard", object: None, is_prometheus: true };
+    const FILE: Self = Self {
+        key: "",
+        place: "a dashboard",
+        object: None,
+        is_prometheus: true,
+        is_scaling: false,
+    };
 
     fn autoscaler(self) -> &'a str {
         self.object.unwrap_or("an autoscaler")
@@ -105,6 +114,9 @@ impl Reader<'_> {
             _ if self.is_full() => {}
             Node::Map(_) => self.map(node, around),
             Node::List(items) => items.iter().for_each(|item| self.walk(item, around)),
+            Node::Scalar(_)
+                if around.is_scaling
+                    && self.scaling(|it| other_scalers::read(it, node, around)) => {}
             Node::Scalar(scalar) => self.search_string(scalar, around),
             Node::Nothing => {}
         }
@@ -117,23 +129,30 @@ impl Reader<'_> {
         }
         let name = node.at("metadata.name");
         let object = (!kind.is_empty() && name.exists()).then(|| place(&printable(kind, 80), name));
-        let around = Surroundings { object: object.as_deref().or(around.object), ..around };
+        let is_autoscaler = autoscalers::is_autoscaler(node);
+        let around = Surroundings {
+            object: object.as_deref().or(around.object),
+            is_scaling: around.is_scaling || is_autoscaler,
+            ..around
+        };
         let size = self.contents.size();
-        annotations::read(self, node, around);
+        self.scaling(|it| annotations::read(it, node, around));
         let is_known = google::read(self, node)
             || grafana::read(self, node)
             || grafana_v2::read(self, node)
             || perses::read(self, node, around.place)
             || rules::read(self, node, around.is_prometheus)
-            || keda::read(self, node, around)
-            || adapter::read(self, node, around)
-            || autoscalers::read(self, node, around);
+            || self.scaling(|it| {
+                keda::read(it, node, around)
+                    || adapter::read(it, node, around)
+                    || autoscalers::read(it, node, around)
+            });
         self.contents.is_relevant |= is_known || is_container(node);
         if !is_known {
             self.children(node, around);
         }
-        if self.contents.size() == size {
-            autoscalers::note_unread(self, node, around);
+        if is_autoscaler && self.contents.size() == size {
+            self.scaling(|it| autoscalers::note_unread(it, node, around));
         }
     }
 
@@ -147,7 +166,8 @@ impl Reader<'_> {
         let has_spec = node.get("spec").exists();
         let is_copy = |key: &str| key == "metadata" || (key == "status" && has_spec);
         for (key, child) in node.entries().iter().filter(|(key, _)| !is_copy(key)) {
-            self.walk(child, Surroundings { key, place, is_prometheus, ..around });
+            let is_scaling = around.is_scaling || other_scalers::is_scaling_key(key);
+            self.walk(child, Surroundings { key, place, is_prometheus, is_scaling, ..around });
         }
     }
 

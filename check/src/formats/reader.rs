@@ -20,6 +20,20 @@ impl Reader<'_> {
         self.contents.size() > self.budget.max_names.saturating_sub(self.budget.names)
     }
 
+    /// Marks all that `read` finds as what an autoscaler depends on.
+    pub(super) fn scaling<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let Contents { queries, named, unseen, .. } = &*self.contents;
+        let before = (queries.len(), named.len(), unseen.len());
+        let outcome = read(self);
+        let Contents { queries, named, unseen, scaled_on, .. } = &mut *self.contents;
+        let selectors = queries[before.0..].iter().flat_map(|located| &located.query.selectors);
+        let found = (selectors.map(|selector| &selector.name))
+            .chain(named[before.1..].iter().map(|named| &named.name))
+            .chain(unseen[before.2..].iter().map(|(subject, _)| subject));
+        scaled_on.extend(found.map(|fragment| fragment.span.start));
+        outcome
+    }
+
     pub(super) fn query(
         &mut self,
         node: &Node<'_>,

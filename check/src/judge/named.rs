@@ -7,13 +7,15 @@ use super::adapter::{GivenNames, Supply};
 use super::misuse::percent_on_ratio;
 use super::sheet::Sheet;
 use crate::formats::{Api, Named, Naming};
-use crate::names::{Verdict, is_an_engines};
+use crate::names::{Verdict, is_an_engines, is_name_character};
 use crate::report::{Code, Finding};
 
 const STALE: [Code; 3] = [Code::RenamedMetric, Code::RemovedMetric, Code::MissingMetric];
 const AIBRIX_PREFIX: &str = "vllm:";
 /// What prometheus-adapter's default rules take off the name of a counter.
-const DROPPED_SUFFIXES: [&str; 3] = ["", "_total", "_seconds_total"];
+const COUNTER_SUFFIXES: [&str; 3] = ["", "_total", "_seconds_total"];
+/// A collector, or a scaler that scrapes, knows a histogram by the name of its family.
+const FAMILY_SUFFIXES: [&str; 3] = ["", "_total", "_bucket"];
 const NO_RULE: &str = "named by an adapter or a collector whose rule for it is not among the files";
 
 impl Judge<'_> {
@@ -30,7 +32,7 @@ impl Judge<'_> {
             Naming::Aibrix if matches!(given.supply(Api::Custom, name), Some(Supply::Sound)) => {
                 None
             }
-            Naming::Aibrix => self.aibrix(sheet, name),
+            Naming::Aibrix => self.aibrix(sheet, named),
             Naming::Adapter(api) => self.through_adapter(sheet, named, api, given),
         };
         match verdict {
@@ -53,7 +55,7 @@ impl Judge<'_> {
         let verdict = self.verdict(&series);
         sheet.metrics.insert(series);
         let Some(Verdict::Fault(mut finding)) = verdict else {
-            return verdict.or_else(|| over_one(named));
+            return verdict.or_else(|| over_one(&name.text, named));
         };
         let stem = finding.suggestion.as_ref().and_then(|it| it.strip_suffix(suffix));
         finding.suggestion = stem.map(String::from).or(finding.suggestion);
@@ -112,13 +114,14 @@ impl Judge<'_> {
     /// an engine's former name is an error; but it may, so an unknown one is not.
     fn passed_on(&self, sheet: &mut Sheet<'_>, named: &Named) -> Option<Verdict> {
         let name = &*named.name.text;
-        let mut sources = DROPPED_SUFFIXES.iter().map(|suffix| format!("{name}{suffix}"));
-        if let Some(series) = sources.find(|series| self.exists(series)) {
+        let dropped =
+            if named.naming == Naming::Relayed { FAMILY_SUFFIXES } else { COUNTER_SUFFIXES };
+        if let Some(series) = self.with_suffix(name, dropped) {
             sheet.metrics.insert(series);
-            return over_one(named);
+            return over_one(name, named);
         }
         let not_judged = Some(Verdict::NotJudged(NO_RULE.into()));
-        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | ':'));
+        let is_name = name.chars().all(is_name_character);
         let (true, Some(Verdict::Fault(mut finding))) =
             (is_name && is_an_engines(name), self.verdict(name))
         else {
@@ -139,12 +142,19 @@ impl Judge<'_> {
         Some(finding.about(name).only_a_warning_if(!(is_stale && is_as_exported)).into())
     }
 
+    fn with_suffix(&self, name: &str, suffixes: [&str; 3]) -> Option<String> {
+        suffixes.iter().map(|suffix| format!("{name}{suffix}")).find(|series| self.exists(series))
+    }
+
     /// AIBrix looks its names up in a table of its own, so only a former name is a fault.
-    fn aibrix(&self, sheet: &mut Sheet<'_>, name: &str) -> Option<Verdict> {
+    fn aibrix(&self, sheet: &mut Sheet<'_>, named: &Named) -> Option<Verdict> {
+        let name = &*named.name.text;
         let series = format!("{AIBRIX_PREFIX}{name}");
-        if let Some(found) = [name, &series].into_iter().find(|it| self.exists(it)) {
-            sheet.metrics.insert(found.to_owned());
-            return None;
+        if let Some(found) =
+            [name, &series].iter().find_map(|it| self.with_suffix(it, FAMILY_SUFFIXES))
+        {
+            sheet.metrics.insert(found);
+            return over_one(&series, named);
         }
         match self.verdict(&series)? {
             Verdict::Fault(mut finding) if STALE.contains(&finding.code) => {
@@ -160,9 +170,8 @@ impl Judge<'_> {
     }
 }
 
-fn over_one(named: &Named) -> Option<Verdict> {
-    let name = &named.name.text;
-    percent_on_ratio(name, named.threshold).map(|finding| finding.about(name).into())
+fn over_one(series: &str, named: &Named) -> Option<Verdict> {
+    percent_on_ratio(series, named.threshold).map(|finding| finding.about(series).into())
 }
 
 /// Only a warning: another adapter may serve the name.

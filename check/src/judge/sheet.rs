@@ -47,13 +47,15 @@ pub(super) struct Sheet<'a> {
     pub uses_router: bool,
     /// The first line of each subject and reason.
     not_judged: BTreeMap<(String, String), usize>,
+    /// The subjects that an autoscaler depends on.
+    scaled_on: BTreeSet<String>,
     room: Room,
 }
 
 impl<'a> Sheet<'a> {
     pub(super) fn new(document: &'a Document, room: Room) -> Self {
-        let (findings, not_judged, metrics) = Default::default();
-        Self { document, findings, metrics, uses_router: false, not_judged, room }
+        let (findings, not_judged, metrics, scaled_on) = Default::default();
+        Self { document, findings, metrics, uses_router: false, not_judged, scaled_on, room }
     }
 
     pub(super) fn look_for_router(&mut self) {
@@ -78,6 +80,11 @@ impl<'a> Sheet<'a> {
     pub(super) fn pass_over(&mut self, subject: &Fragment, reason: &str) {
         let line = self.document.source.line(subject.span.start);
         let key = (subject.text.clone(), reason.to_owned());
+        if self.document.contents.scaled_on.contains(&subject.span.start)
+            && self.room.notes < self.room.most
+        {
+            self.scaled_on.insert(subject.text.clone());
+        }
         if let Some(first_line) = self.not_judged.get_mut(&key) {
             *first_line = line.min(*first_line);
         } else {
@@ -111,6 +118,7 @@ impl<'a> Sheet<'a> {
         report.findings.append(&mut self.findings);
 
         let file = self.document.name();
+        report.always_shown.extend(self.scaled_on.into_iter().map(|it| (file.to_owned(), it)));
         let notes = self.not_judged.into_iter().map(|((subject, reason), line)| NotJudged {
             file: file.to_owned(),
             line,

@@ -55,6 +55,12 @@ fn every_form() -> Vec<String> {
         annotated("Service", "autoscaling.knative.dev/metric: '@'"),
         annotated("Service", "autoscaling.knative.dev/metric: use, autoscaling.knative.dev/prometheus-query: 'avg(@)'"),
         annotated("InferenceSet", "scaledobject.kaito.sh/metricName: '@'"),
+        annotated("InferenceSet", "scaledobject.kaito.sh/metricName/0: '@'"),
+        spec("AutoscalingPolicy", "{metrics: [{metricName: '@', targetValue: 5}]}"),
+        spec("Endpoint", "{autoScalingSpec: {prometheusTrigger: {query: 'avg(@)', targetValue: 2}}}"),
+        "worker: {keda: {enabled: true, prometheusQuery: 'avg(@)'}}".into(),
+        "hpa: {metric: '@', metricsPath: /metrics, image: 'vllm:latest'}".into(),
+        spec("ScaledObject", "{triggers: [{type: metrics-api, metadata: {format: prometheus, valueLocation: '@'}}]}"),
         "autoscaling: {metrics: [{type: Pods, pods: {metric: {name: '@'}}}]}".into(),
         kserve("{type: External, external: {metric: {backend: prometheus, query: 'avg(@)'}}}"),
         kserve("{type: PodMetric, podmetric: {metric: {backend: opentelemetry, metricNames: ['@']}}}"),
@@ -122,6 +128,33 @@ fn what_scales_on_something_else_is_listed_by_its_name() {
 }
 
 #[test]
+fn a_long_list_of_notes_hides_no_autoscaler() {
+    let names = || (0..9).map(|number| format!("app_{number}"));
+    let panels = names().map(|name| dashboard(&format!("a_{name}")));
+    let scalers = names().flat_map(|name| [scaled_on(&format!("keda_{name}")), hpa_on(&name)]);
+    let file = panels.chain(scalers).collect::<Vec<_>>().join("\n---\n");
+    let text = check_file("all.yaml", &format!("---\n{file}"), &vllm()).render(false);
+    for name in names() {
+        assert!(text.contains(&format!("keda_{name}")), "{text}");
+        assert!(text.contains(&format!("{name} in HorizontalPodAutoscaler")), "{text}");
+    }
+    assert!(text.contains("a_app_3 and 5 more"), "{text}");
+}
+
+#[test]
+fn a_query_that_is_not_under_an_autoscaler_is_left_alone() {
+    let text = format!("healthPath: {{query: '{OLD}'}}\nautoscaling: {{description: '{OLD}'}}");
+    assert!(Document::parse("values.yaml", text.as_bytes()).is_unrelated());
+}
+
+#[test]
+fn a_scaler_that_scrapes_knows_a_histogram_by_its_family() {
+    let trigger = "{type: external, metadata: {metricName: 'vllm:request_queue_time_seconds'}}";
+    let text = object("ScaledObject", "", &format!("{{triggers: [{trigger}]}}"));
+    assert_eq!(outcome(&text, &vllm()), PASSES);
+}
+
+#[test]
 fn a_name_that_an_unseen_adapter_may_give_is_no_error() {
     for (name, expected) in [
         ("vllm:prompt_tokens", None),
@@ -175,7 +208,7 @@ fn a_pods_target_in_percent_of_a_ratio_is_a_warning() {
 fn aibrix_names_vllms_metrics_without_their_prefix() {
     let on = |source: &str, name: &str| {
         let source =
-            format!("{{metricSourceType: {source}, targetMetric: '{name}', targetValue: '50'}}");
+            format!("{{metricSourceType: {source}, targetMetric: '{name}', targetValue: '0.5'}}");
         object("PodAutoscaler", "", &format!("{{metricsSources: [{source}]}}"))
     };
     let old = on("pod", "gpu_cache_usage_perc");
@@ -183,6 +216,9 @@ fn aibrix_names_vllms_metrics_without_their_prefix() {
     let finding = only_finding(check_file("a.yaml", &old, &vllm()));
     assert_eq!(finding.suggestion.as_deref(), Some("kv_cache_usage_perc"));
     assert_eq!(outcome(&on("pod", "kv_cache_usage_perc"), &vllm()), PASSES);
+    assert_eq!(outcome(&on("pod", "time_to_first_token_seconds"), &vllm()), PASSES);
+    let in_percent = on("pod", "kv_cache_usage_perc").replace("0.5", "50");
+    assert_eq!(outcome(&in_percent, &vllm()), [format!("Warning percent-on-ratio {NEW}")]);
     for (text, schema) in [
         (old, Schema::built_in(Engine::Sglang)),
         (on("pod", "go_threads"), vllm()),

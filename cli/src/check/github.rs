@@ -8,7 +8,7 @@ use weir_check::{NotJudged, Report, Severity};
 
 use super::STANDARD_INPUT;
 
-/// How many subjects a notice lists.
+/// How many subjects a notice lists, apart from autoscalers'.
 const EXAMPLES: usize = 10;
 
 pub(super) fn render(report: &Report, paths: &[PathBuf]) -> String {
@@ -39,10 +39,13 @@ pub(super) fn render(report: &Report, paths: &[PathBuf]) -> String {
         groups.entry((&item.file, &item.reason)).or_default().push(item);
     }
     for ((file, reason), items) in groups {
-        let subjects: Vec<_> = items.iter().take(EXAMPLES).map(|item| &*item.subject).collect();
+        let subjects: Vec<_> = (items.iter().enumerate())
+            .filter(|(index, item)| *index < EXAMPLES || report.is_always_shown(item))
+            .map(|(_, item)| &*item.subject)
+            .collect();
         let mut message = format!("{reason}: {}", subjects.join(", "));
-        if items.len() > EXAMPLES {
-            message += &format!(" and {} more", items.len() - EXAMPLES);
+        if items.len() > subjects.len() {
+            message += &format!(" and {} more", items.len() - subjects.len());
         }
         annotate("notice", "not judged", file, (items[0].line, 1), message);
     }

@@ -80,7 +80,8 @@ async fn every_other_engine_gets_what_can_be_known_and_no_more() {
     for (kind, body, expected) in [
         ("sglang", sglang, [Some(1024.0), Some(1.0), Some(900.0)]),
         ("tgi", tgi, [Some(1024.0), Some(1.0), None]),
-        ("tei", "te_queue_size 2\n", [Some(512.0), Some(0.0), Some(16384.0)]),
+        ("tei", "te_queue_size 2\n", [Some(512.0), None, Some(16384.0)]),
+        ("tei", "te_queue_size 0\n", [Some(0.0), Some(0.0), Some(16384.0)]),
         ("llamacpp", llama_cpp, [Some(1024.0), Some(1.0), None]),
     ] {
         let engine = FakeEngine::serving(body).await;
