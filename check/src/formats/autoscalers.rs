@@ -122,7 +122,7 @@ pub(super) fn api_name(
     threshold: Option<f64>,
 ) {
     let Some(name) = node.scalar() else { return };
-    let part = google::names_in(&name.text).next();
+    let part = google::names_in(&name.text).next().or_else(|| google::relayed_name(&name.text));
     let part = part.unwrap_or((0..name.text.len(), Naming::Adapter(api)));
     reader.names_within(name, [part], place, threshold);
 }

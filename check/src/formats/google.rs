@@ -5,7 +5,7 @@ use std::ops::Range;
 use weir_metrics::exposition::MetricType;
 
 use super::{Naming, Reader, place};
-use crate::names::is_name_character;
+use crate::names::{is_an_engines, is_name_character};
 use crate::promql::Setting;
 use crate::tree::Node;
 
@@ -70,6 +70,13 @@ pub(super) fn filter(reader: &mut Reader<'_>, node: &Node<'_>, place: &str) {
     } else {
         reader.unseen(scalar, place.to_owned(), "a Cloud Monitoring metric of another source");
     }
+}
+
+/// An engine's name that another agent sent, as in `workload.googleapis.com|NAME`.
+pub(super) fn relayed_name(text: &str) -> Option<(Range<usize>, Naming)> {
+    let (path, name) = text.rsplit_once('|')?;
+    (path.contains(".googleapis.com") && is_an_engines(name))
+        .then_some((path.len() + 1..text.len(), Naming::Relayed))
 }
 
 /// The `NAME` of each `prometheus.googleapis.com/NAME/KIND`, which an HPA writes with `|`.

@@ -47,10 +47,12 @@ fn trigger(reader: &mut Reader<'_>, trigger: &Node<'_>, around: Surroundings<'_>
 
 /// A query that KEDA runs, whichever resource it is written in.
 pub(super) fn query(reader: &mut Reader<'_>, node: &Node<'_>, place: &str, threshold: Option<f64>) {
-    if !node.text().trim().is_empty()
-        && let Some(located) = reader.query(node, place, Setting { is_prometheus: true, threshold })
-    {
+    let Some(scalar) = node.scalar().filter(|it| !it.text.trim().is_empty()) else { return };
+    reader.contents.is_relevant = true;
+    if let Some(located) = reader.query(node, place, Setting { is_prometheus: true, threshold }) {
         located.needs_one_series = true;
-        reader.contents.is_relevant = true;
+        if located.query.selectors.is_empty() && located.query.fault.is_none() {
+            reader.unjudged(scalar, place, "a query that names no metric");
+        }
     }
 }

@@ -41,6 +41,7 @@ fn every_form() -> Vec<String> {
     };
     vec![
         hpa_on("@"),
+        hpa_on("workload.googleapis.com|@"),
         hpa_on("prometheus.googleapis.com|@|gauge"),
         hpa("{type: Object, object: {describedObject: {kind: Service, name: a}, metric: {name: '@'}}}"),
         hpa("{type: External, external: {metric: {name: '@', selector: {matchLabels: {a: b}}}}}"),
@@ -109,6 +110,7 @@ fn what_scales_on_something_else_is_listed_by_its_name() {
         hpa("{type: Resource, resource: {name: cpu}}"),
         hpa_on("pubsub.googleapis.com|subscription|num_undelivered_messages"),
         hpa_on("s0-prometheus"),
+        scaled_on(r#"sum({job="vllm"})"#),
         object("HorizontalPodAutoscaler", "", "{targetCPUUtilizationPercentage: 50}"),
         object("ScaledObject", "", "{triggers: [{type: datadog, metadata: {query: 'avg:a{b}'}}]}"),
         object("ScaledObject", "", "{triggers: [{type: prometheus, metadata: {query: ''}}]}"),
