@@ -45,6 +45,11 @@ def dashboard(queries: Iterable[str], **more: object) -> str:
     return json.dumps({"panels": [{"targets": [{"expr": query} for query in queries]}], **more})
 
 
+def autoscaler(count: int, title: str = "chat") -> str:
+    spec = {"metrics": [{"metricName": name(number)} for number in range(count)]}
+    return json.dumps({"kind": "Autoscaler", "metadata": {"name": title}, "spec": spec})
+
+
 def unknown_names(scale: int) -> Files:
     known = "".join(f"{name(number)} 0\n" for number in range(1000 * scale))
     return {"scrape.prom": known, "d.json": dashboard(name(-n) for n in range(1, 100 * scale + 1))}
@@ -71,6 +76,7 @@ GROWTH: dict[str, Callable[[int], Files]] = {
     "50,000 findings on one line": lambda scale: {"d.json": dashboard([STALE] * 5000 * scale)},
     "20,000 variables and queries": variables,
     "5,000 adapter rules and HPAs": adapter_rules,
+    "40,000 names that are not judged": lambda scale: {"a.json": autoscaler(4000 * scale)},
     "16 MB of zeros, JSON": lambda scale: {"d.json": "[" + "0," * 800_000 * scale + "0]"},
     "16 MB of zeros, YAML": lambda scale: {"d.yaml": "a: [" + "0," * 800_000 * scale + "0]"},
 }
@@ -115,7 +121,7 @@ def numbered(line: str, count: int) -> str:
 def heavy_scrape() -> str:
     """At the sidecar's limits on lines, on labels and nearly on bytes."""
     labels = ",".join(f'{letter}=""' for letter in "abcdefghij")
-    name = "a" * 40
+    name = "a" * 38
     return VLLM + numbered(f"# TYPE {name}@ histogram\n{name}@_sum{{{labels}}} 0\n", 24_990)
 
 
@@ -139,6 +145,7 @@ def heavy_files() -> dict[str, Files]:
         "names": {"d.json": dashboard([sums] * 10_000)},
         "names just under the limit": {"d.json": dashboard([STALE] * 24_900)},
         "broken queries": {"d.json": dashboard(["(" + "a" * 140] * 24_900)},
+        "notes just under the limit": {"a.json": autoscaler(49_900, "\U0001f600" * 80)},
         "long names": {"d.json": dashboard(f"vllm:{n}{'a' * 60_000}" for n in range(135))},
         "aliases in 500 files": {f"{number}.yaml": aliases for number in range(500)},
     }
@@ -168,7 +175,7 @@ def sidecar_peak(binary: Path, files: Files) -> float:
 
 
 def wait_for_report(url: str, saying: str) -> None:
-    for _ in range(1200):
+    for _ in range(480):
         time.sleep(0.25)
         try:
             with urllib.request.urlopen(f"{url}/report") as answer:

@@ -18,8 +18,12 @@ pub(super) fn is_scaling_key(key: &str) -> bool {
 
 /// Reads a setting, if it names a metric or holds a query.
 pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
-    let (key, text) = (around.key.to_lowercase(), node.text().trim());
-    let ends_with = |words: &[&str]| words.iter().any(|word| key.ends_with(word));
+    let (key, text) = (around.key, node.text().trim());
+    let ends_in = |word: &str| {
+        let end = key.get(key.len().saturating_sub(word.len())..);
+        end.is_some_and(|end| end.eq_ignore_ascii_case(word))
+    };
+    let ends_with = |words: &[&str]| words.iter().copied().any(ends_in);
     let is_query = ends_with(&["query", "promql", "expr"]);
     let is_metric = ends_with(&["metric", "metricname", "metric_name", "metricnames"]);
     if is_query && text.split(|c| !is_name_character(c)).any(is_an_engines) {
