@@ -45,7 +45,9 @@ impl Document {
             }
             Ok(bytes) => Source::new(name, bytes),
         };
-        if source.text.contains('\0') {
+        // An invalid byte is decoded as three, so this means that over a quarter of them were.
+        let is_mostly_invalid = input.is_ok_and(|bytes| source.text.len() > bytes.len() * 3 / 2);
+        if source.text.contains('\0') || is_mostly_invalid {
             return Self::unreadable(name, "it is not text; save it as UTF-8");
         }
         Self { contents: formats::read(&source.text, name, budget), source }

@@ -139,7 +139,7 @@ def heavy_files() -> dict[str, Files]:
         "empty lines": {"d.yaml": filled("a: 0", "\n", "")},
         "strings in strings": {"d.yaml": filled(nested, "    a\n", "    expr: 0")},
         "those, not in UTF-8": {
-            "d.yaml": filled(nested, "    " + "\xff" * 99 + "\n", "    expr: 0")
+            "d.yaml": filled(nested, "    " + "\xffaaa" * 24 + "\n", "    expr: 0")
         },
         "those, after maps": {"d.yaml": filled(f"b: [{maps}]\n{nested}", "    a\n", "    expr: 0")},
         "names": {"d.json": dashboard([sums] * 10_000)},
@@ -152,7 +152,7 @@ def heavy_files() -> dict[str, Files]:
 
 
 def sidecar_peak(binary: Path, files: Files) -> float:
-    """Beside a heavy scrape, over three checks: a new report is made while the old one is still served."""
+    """Beside a heavy scrape, over three checks: a report is made while the last is served."""
     engine = serve(heavy_scrape().encode())
     with tempfile.TemporaryDirectory() as scratch:
         write(files, Path(scratch))

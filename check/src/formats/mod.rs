@@ -29,6 +29,8 @@ use reader::Reader;
 
 /// How many strings may enclose a document.
 const MAX_EMBEDDING: usize = 4;
+/// Each string around a document is a copy of it in memory. A ConfigMap holds half as much as this.
+const MAX_NESTED_BYTES: usize = 2 << 20;
 /// A string is read as a document only if it has one of these.
 const JSON_MARKS: &[&str] = &[
     "\"panels\"",
@@ -184,6 +186,12 @@ impl Reader<'_> {
 
     /// Reads a string as a document.
     fn embedded(&mut self, scalar: &Scalar<'_>, around: Surroundings<'_>, is_surely_ours: bool) {
+        let key = || format!("`{}`", printable(around.key, 253));
+        if self.layer.depth() > 0 && scalar.text.len() > MAX_NESTED_BYTES {
+            let limit = MAX_NESTED_BYTES >> 20;
+            let message = format!("it is inside two strings, and over the limit of {limit} MiB");
+            return self.unreadable(&key(), SyntaxError { offset: scalar.span.start, message });
+        }
         let layer = self.layer.enter(scalar);
         let mut inner = Reader { contents: self.contents, layer: &layer, budget: self.budget };
         let outcome = if layer.depth() > MAX_EMBEDDING {
@@ -192,7 +200,6 @@ impl Reader<'_> {
         } else {
             inner.document(around.key, Surroundings { object: around.object, ..Surroundings::FILE })
         };
-        let key = || format!("`{}`", printable(around.key, 253));
         match outcome {
             Err(error) if is_surely_ours => inner.unreadable(&key(), error),
             Err(_) => {

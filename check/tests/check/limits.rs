@@ -125,3 +125,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn what_would_be_copied_many_times_in_memory_is_refused() {
+    let nested = format!("a: |\n b: |\n  expr: up\n  c: {}\n", "a".repeat(3 << 20));
+    for (bytes, cause) in [(nested.into_bytes(), "limit of 2 MiB"), (vec![0x80; 99], "not text")] {
+        let finding = only_finding(check(&[Document::parse("a.yaml", &bytes)], &vllm()));
+        assert!(finding.code == Code::Unreadable && finding.message.contains(cause), "{finding}");
+    }
+}
