@@ -5,6 +5,17 @@ use std::collections::BTreeMap;
 /// Values by suffix and further label.
 type Family = BTreeMap<(&'static str, String), f64>;
 
+/// vLLM's buckets, for the histograms of which Weir reads more than the sum and the count.
+fn bounds(name: &str) -> &'static [f64] {
+    if name.ends_with(":time_to_first_token_seconds") {
+        &[0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0, 40.0, 80.0]
+    } else if name.ends_with("_tokens") {
+        &[1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0, 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5]
+    } else {
+        &[]
+    }
+}
+
 pub(super) struct Series {
     /// The labels that all have.
     labels: String,
@@ -36,8 +47,12 @@ impl Series {
         *self.value(name, "counter", "", label) += gain;
     }
 
-    /// Adds `count` observations to a histogram of one bucket.
+    /// Adds `count` equal observations to a histogram.
     pub(super) fn observe(&mut self, name: &'static str, sum: f64, count: f64) {
+        for bound in bounds(name) {
+            let within = if sum <= bound * count { count } else { 0.0 };
+            *self.value(name, "histogram", "_bucket", &format!(r#"le="{bound:?}""#)) += within;
+        }
         *self.value(name, "histogram", "_bucket", r#"le="+Inf""#) += count;
         *self.value(name, "histogram", "_count", "") += count;
         *self.value(name, "histogram", "_sum", "") += sum;

@@ -85,6 +85,10 @@ impl Metrics for Sglang {
                 self.series.set("sglang:decode_sum_seq_lens", step.context_tokens as f64);
             }
         }
+        for first in ended.sampled.iter().filter(|token| token.generated == 1) {
+            let seconds = first.waited.as_secs_f64();
+            self.series.observe("sglang:time_to_first_token_seconds", seconds, 1.0);
+        }
         for last in ended.sampled.iter().filter(|token| token.output != Output::Token) {
             self.series.add("sglang:num_requests_total", 1.0);
             self.series.add("sglang:prompt_tokens_total", last.prompt_tokens as f64);
