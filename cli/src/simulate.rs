@@ -1,23 +1,24 @@
 //! `weir simulate`: replay a trace against Weir's law and its peers.
 
 mod caveats;
+mod history;
 mod options;
 mod report;
 mod schedules;
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use weir_sim::{Policy, Trace};
+use weir_sim::{Policy, Scenario, Trace};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A table of `seconds,prompt_tokens,output_tokens`, Azure's CSV or Mooncake's JSON lines
-    trace: PathBuf,
-    /// A policy to run; repeat it for several [default: all but the last three]
+    #[arg(required_unless_present = "prometheus")]
+    trace: Option<PathBuf>,
+    /// A policy to run; repeat it for several [default: all but the last three; weir for a history]
     ///
     /// One of weir, fixed, hpa-queue, hpa-requests, hpa-requests-damped, keda-token-rate, kpa,
     /// hpa-tokens-in-queue, llm-d and weir-on-vllm. A peer is tuned to the trace, unless its
@@ -32,6 +33,8 @@ pub(crate) struct Args {
     /// Also list each change of size, with Weir's reasons
     #[arg(long)]
     decisions: bool,
+    #[command(flatten)]
+    history: history::Options,
     #[command(flatten)]
     options: options::Options,
     #[command(flatten)]
@@ -64,32 +67,54 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         bail!("the plot is an SVG; give {} a name that ends in .svg", path.display());
     }
-    let scenario = args.options.scenario()?;
-    let trace = args.schedules.apply(Trace::read(&args.trace)?);
-    let defaults = Policy::DEFAULTS.map(|policy| (policy, None));
-    let policies = if args.policy.is_empty() { &defaults[..] } else { &args.policy };
+    // Before the slow part, so that a wrong flag is refused at once.
+    let scenario = args.options.scenario(Scenario::default())?;
+    if let Some(path) = &args.trace {
+        let trace = args.schedules.apply(Trace::read(path)?, None);
+        return simulate(&args, &trace, scenario, None);
+    }
+    let mut recorded = args.history.read(args.options.engine())?;
+    let scenario = args.options.scenario(recorded.scenario(args.options.has_profile())?)?;
+    let start = recorded.start();
+    recorded.traffic.trace = args.schedules.apply(recorded.traffic.trace, start);
+    simulate(&args, &recorded.traffic.trace, scenario, Some(recorded.report(scenario)?))
+}
+
+fn simulate(
+    args: &Args,
+    trace: &Trace,
+    scenario: Scenario,
+    history: Option<history::Report<'_>>,
+) -> anyhow::Result<ExitCode> {
+    // Tuning the peers to a week takes over a hundred runs.
+    let defaults: &[Policy] = if history.is_some() { &[Policy::Weir] } else { &Policy::DEFAULTS };
+    let defaults: Vec<_> = defaults.iter().map(|&policy| (policy, None)).collect();
+    let policies = if args.policy.is_empty() { &defaults } else { &args.policy };
 
     let style = ProgressStyle::with_template("{spinner} {pos} runs in {elapsed}")?;
     let progress = ProgressBar::new_spinner().with_style(style);
-    let sweeps = weir_sim::compare(&trace, &scenario, policies, || progress.inc(1));
+    let sweeps = weir_sim::compare(trace, &scenario, policies, || progress.inc(1));
     progress.finish_and_clear();
     let sweeps = sweeps?;
-    for caveat in caveats::caveats(&trace, &scenario) {
-        eprintln!("warning: {caveat}");
+    let warnings = history.iter().flat_map(history::Report::warnings);
+    for warning in warnings.chain(caveats::caveats(trace, &scenario)) {
+        eprintln!("warning: {warning}");
     }
 
-    let report =
-        report::Report { trace: &trace, scenario, sweeps: &sweeps, decisions: args.decisions };
-    let output = match args.format {
-        Format::Text => report.to_string(),
-        Format::Json => format!("{:#}\n", report.json()),
-    };
-    match std::io::stdout().write_all(output.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => {}
-    }
+    let report = report::Report { trace, scenario, sweeps: &sweeps, decisions: args.decisions };
+    crate::print(&match (args.format, history) {
+        (Format::Text, None) => report.to_string(),
+        (Format::Text, Some(history)) => history.text(&report.to_string(), &sweeps),
+        (Format::Json, history) => {
+            let mut json = report.json();
+            if let Some(history) = history {
+                json["history"] = history.json();
+            }
+            format!("{json:#}\n")
+        }
+    })?;
     if let Some(path) = &args.plot {
-        std::fs::write(path, weir_sim::plot(&trace, &scenario, &sweeps)?)
+        std::fs::write(path, weir_sim::plot(trace, &scenario, &sweeps)?)
             .with_context(|| format!("cannot write the plot to {}", path.display()))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -16,6 +16,7 @@ mod exporter;
 mod fleet;
 mod gateway;
 mod histogram;
+pub mod history;
 mod law;
 mod peers;
 mod plot;

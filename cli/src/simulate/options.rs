@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use weir_sim::{Engine, Objective, Profile, Scenario, Settings, Target};
 
-const MOST_REPLICAS: i64 = 2000;
+pub(super) const MOST_REPLICAS: u32 = 2000;
 const MOST_RETRIES: i64 = 100;
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -33,13 +33,13 @@ struct FleetOptions {
     /// The fewest replicas; only Weir goes to 0
     #[arg(long, value_name = "N", default_value_t = 1)]
     min_replicas: u32,
-    /// The most replicas
-    #[arg(long, value_name = "N", default_value_t = 40)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_REPLICAS))]
-    max_replicas: u32,
-    /// Replicas that are ready when the trace begins
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    initial_replicas: u32,
+    /// The most replicas [default: 40, or twice the most in a history if that is more]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_REPLICAS)))]
+    max_replicas: Option<u32>,
+    /// Replicas that are ready when the trace begins [default: 10, or as in a history]
+    #[arg(long, value_name = "N")]
+    initial_replicas: Option<u32>,
     /// The Model's maxQueueDelay
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
     max_queue_delay: Duration,
@@ -86,9 +86,10 @@ struct ReplicaOptions {
     #[arg(long, value_name = "NAME", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(Profile::names()).try_map(|name| name.parse::<Profile>()))]
     profile: Option<Profile>,
-    /// Whose metrics the replicas export: weir, vllm, sglang, tgi, tei or llamacpp
-    #[arg(long, value_name = "TYPE", default_value = "weir")]
-    engine: Engine,
+    /// Whose metrics the replicas export: weir, vllm, sglang, tgi, tei or llamacpp [default: weir,
+    /// or as in a history]
+    #[arg(long, value_name = "TYPE")]
+    engine: Option<Engine>,
     /// Serve embeddings: ignore the trace's outputs. Implied by --engine tei
     #[arg(long)]
     embeddings: bool,
@@ -151,28 +152,37 @@ struct MeasureOptions {
 }
 
 impl Options {
-    pub(super) fn scenario(&self) -> anyhow::Result<Scenario> {
+    pub(super) fn engine(&self) -> Option<Engine> {
+        self.replica.engine
+    }
+
+    pub(super) fn has_profile(&self) -> bool {
+        self.replica.profile.is_some() || self.replica.step_time.is_some()
+    }
+
+    /// `base` has the replica and the fleet's sizes, where no flag gives them.
+    pub(super) fn scenario(&self, base: Scenario) -> anyhow::Result<Scenario> {
         let Self { fleet, objective, replica, clients, measure } = self;
         let delay = Target::QueueDelay(fleet.max_queue_delay);
         Ok(Scenario {
-            profile: replica.profile(),
+            profile: replica.profile(base.profile),
             settings: Settings {
                 min_replicas: fleet.min_replicas,
                 target: fleet.target_tokens_in_queue.map_or(delay, Target::TokensInQueue),
                 objective: objective.objective.then(|| self.objective()).transpose()?,
                 scale_down_delay: fleet.scale_down_delay,
                 idle_timeout: fleet.idle_timeout,
-                ..Settings::new(fleet.max_replicas)
+                ..Settings::new(fleet.max_replicas.unwrap_or(base.settings.max_replicas))
             },
             cold_start: fleet.cold_start,
-            initial_replicas: fleet.initial_replicas,
+            initial_replicas: fleet.initial_replicas.unwrap_or(base.initial_replicas),
             warm_up: measure.warm_up,
             cool_down: measure.cool_down,
             deadline: measure.deadline,
             goal: measure.goal,
             gateway: !fleet.no_gateway,
-            engine: replica.engine,
-            embeddings: replica.embeddings,
+            engine: replica.engine.unwrap_or(base.engine),
+            embeddings: replica.embeddings || base.embeddings,
             client_timeout: clients.client_timeout,
             client_retries: clients.client_retries,
             unstreamed: clients.no_stream,
@@ -200,8 +210,8 @@ impl Options {
 }
 
 impl ReplicaOptions {
-    fn profile(&self) -> Profile {
-        let base = self.profile.unwrap_or_default();
+    fn profile(&self, unnamed: Profile) -> Profile {
+        let base = self.profile.unwrap_or(unnamed);
         let seconds = |given: Option<Duration>, own| given.map_or(own, |time| time.as_secs_f64());
         Profile {
             step_seconds: seconds(self.step_time, base.step_seconds),
@@ -247,6 +257,6 @@ mod tests {
         let matches =
             Options::augment_args(Command::new("simulate")).get_matches_from(["simulate"]);
         let options = Options::from_arg_matches(&matches).unwrap();
-        assert_eq!(options.scenario().unwrap(), Scenario::default());
+        assert_eq!(options.scenario(Scenario::default()).unwrap(), Scenario::default());
     }
 }

@@ -18,13 +18,14 @@ pub(super) struct Options {
     schedule: Vec<Schedule>,
     /// When the trace's first request arrives, whatever dates it has. The default is a Monday
     #[arg(long, value_name = "TIMESTAMP", default_value = "2024-01-01T00:00:00Z")]
-    #[arg(requires = "schedule", value_parser = timestamp)]
+    #[arg(requires = "schedule", conflicts_with = "prometheus", value_parser = timestamp)]
     trace_start: Timestamp,
 }
 
 impl Options {
-    pub(super) fn apply(self, trace: Trace) -> Trace {
-        trace.with_schedules(self.trace_start, self.schedule)
+    /// A history knows its own `start`.
+    pub(super) fn apply(&self, trace: Trace, start: Option<Timestamp>) -> Trace {
+        trace.with_schedules(start.unwrap_or(self.trace_start), self.schedule.clone())
     }
 }
 

@@ -118,23 +118,43 @@ impl Profile {
 
     /// The replica-seconds that these requests take by the formula, when every step is full.
     pub(crate) fn least_seconds(&self, requests: impl Iterator<Item = Request>) -> f64 {
-        let (mut prompt, mut decoded, mut context, mut reserved) = (0.0, 0.0, 0.0, 0.0);
+        let work = Work::of(requests);
+        self.fewest_steps(&work) * self.step_seconds
+            + work.prompt * self.prefill_token_seconds
+            + work.decoded * self.decode_token_seconds
+            + work.context * self.context_token_seconds
+    }
+
+    pub(crate) fn fewest_steps(&self, work: &Work) -> f64 {
+        let cached = if self.is_formula() { work.reserved } else { work.context };
+        (work.decoded / f64::from(self.max_sequences))
+            .max(cached / self.kv_cache_tokens as f64)
+            .max((work.prompt + work.decoded) / f64::from(self.batch_tokens))
+    }
+}
+
+/// The tokens of some requests.
+#[derive(Default)]
+pub(crate) struct Work {
+    pub prompt: f64,
+    pub decoded: f64,
+    /// Sums over the decoded tokens: of the context that each reads, and of its request's length.
+    pub context: f64,
+    pub reserved: f64,
+}
+
+impl Work {
+    pub(crate) fn of(requests: impl Iterator<Item = Request>) -> Self {
+        let mut work = Self::default();
         for request in requests {
             let steps = f64::from(request.output_tokens - 1);
             let length = f64::from(request.prompt_tokens);
-            prompt += length;
-            decoded += steps;
-            context += steps * (length + (steps + 1.0) / 2.0);
-            reserved += steps * request.tokens() as f64;
+            work.prompt += length;
+            work.decoded += steps;
+            work.context += steps * (length + (steps + 1.0) / 2.0);
+            work.reserved += steps * request.tokens() as f64;
         }
-        let cached = if self.is_formula() { reserved } else { context };
-        let steps = (decoded / f64::from(self.max_sequences))
-            .max(cached / self.kv_cache_tokens as f64)
-            .max((prompt + decoded) / f64::from(self.batch_tokens));
-        steps * self.step_seconds
-            + prompt * self.prefill_token_seconds
-            + decoded * self.decode_token_seconds
-            + context * self.context_token_seconds
+        work
     }
 }
 
