@@ -16,7 +16,7 @@ if ! "$cluster" check; then
   exit 0
 fi
 
-scripts/install.sh python prometheus llama.cpp nginx chat-model embedding-model
+scripts/install.sh python prometheus promtool llama.cpp nginx chat-model embedding-model
 "$cluster" up
 trap '"$cluster" down' EXIT
 e2e/deploy.sh "${BINARIES:-$(cargo_output debug)}"

@@ -61,8 +61,9 @@ impl Options {
             recorder.add(&page).with_context(unusable)
         })?;
         let history = recorder.finish().with_context(unusable)?;
-        let prompts = histogram(&prometheus, &fleet, fleet.names.prompt_buckets, period)?;
-        let outputs = histogram(&prometheus, &fleet, fleet.names.output_buckets, period)?;
+        let sizes = |buckets| histogram(&prometheus, &fleet, buckets, period).transpose();
+        let prompts = fleet.names.prompt_buckets.into_iter().find_map(sizes).transpose()?;
+        let outputs = sizes(fleet.names.output_buckets).transpose()?;
         progress.finish_and_clear();
 
         let traffic = history.traffic(prompts.as_ref(), outputs.as_ref()).with_context(unusable)?;

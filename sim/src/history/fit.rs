@@ -19,7 +19,7 @@ const MOST_UNCERTAINTY: f64 = 0.25;
 const SCRAPES_AT_LIMIT: usize = 3;
 const SHORTEST_STEP_SECONDS: f64 = 1e-5;
 /// The bounds on how many tokens the simulator reserves for each that the engine really held.
-const RESERVED_PER_HELD: (f64, f64) = (0.5, 20.0);
+const RESERVED_PER_HELD: (f64, f64) = (0.01, 4.0);
 
 /// The replica that would have served the rebuilt traffic as the real ones served theirs.
 #[derive(Clone, Copy, Debug)]
@@ -103,15 +103,11 @@ impl Observations {
             *old = row;
         }
     }
-
-    pub(super) fn computed_tokens(&self) -> f64 {
-        self.totals[1]
-    }
 }
 
 impl History {
-    /// The simulated replica has no prefix cache, and reserves KV for whole answers. Its prices and
-    /// sizes are scaled to make up for both.
+    /// The rebuilt prompts lack their cached part, and the simulated replica reserves KV for whole
+    /// answers. The price of context and the size of the KV cache are scaled to make up for both.
     pub fn fit(&self, traffic: &Traffic) -> Result<Fit, FitError> {
         let (seen, usual) = (&self.observations, Profile::default());
         if seen.intervals < FEWEST_INTERVALS {
@@ -134,20 +130,20 @@ impl History {
             held => rebuilt.reserved * seen.kv_holders / held,
         };
         let kv_scale = reserved_per_held.clamp(RESERVED_PER_HELD.0, RESERVED_PER_HELD.1);
-        let context_scale = (context_tokens / decoded_tokens.max(1.0))
-            * (rebuilt.decoded / rebuilt.context.max(1.0));
-        let computed_share = 1.0 - traffic.cached_share;
+        let context_scale = match decoded_tokens * rebuilt.context {
+            0.0 => 1.0,
+            read => context_tokens * rebuilt.decoded / read,
+        };
         let knows_max_sequences = seen.waits_at_largest >= SCRAPES_AT_LIMIT;
         let least_sequences = if knows_max_sequences { 1 } else { usual.max_sequences };
         let profile = Profile {
             step_seconds: step.max(SHORTEST_STEP_SECONDS),
-            prefill_token_seconds: prefill * computed_share,
+            prefill_token_seconds: prefill,
             decode_token_seconds: decode,
             context_token_seconds: context * context_scale,
             kv_cache_tokens: (seen.kv_capacity)
                 .map_or(usual.kv_cache_tokens, |tokens| (tokens * kv_scale).ceil() as u64),
             max_sequences: least_sequences.max(seen.largest_batch as u32),
-            batch_tokens: (f64::from(usual.batch_tokens) / computed_share).round() as u32,
             ..usual
         };
 

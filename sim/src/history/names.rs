@@ -12,7 +12,8 @@ pub struct Names {
     pub engine: Engine,
     /// Each replica exports one of these from its start, and no router does.
     pub replica_markers: &'static [&'static str],
-    pub prompt_buckets: &'static str,
+    /// That of the tokens that were computed, and for older versions that of whole prompts.
+    pub prompt_buckets: [&'static str; 2],
     pub output_buckets: &'static str,
     pub first_token_buckets: &'static str,
     pub(super) prompt_tokens: &'static str,
@@ -27,7 +28,10 @@ impl Names {
         Self {
             engine: Engine::Vllm,
             replica_markers: &["vllm:prompt_tokens_total"],
-            prompt_buckets: "vllm:request_prompt_tokens_bucket",
+            prompt_buckets: [
+                "vllm:request_prefill_kv_computed_tokens_bucket",
+                "vllm:request_prompt_tokens_bucket",
+            ],
             output_buckets: "vllm:request_generation_tokens_bucket",
             first_token_buckets: "vllm:time_to_first_token_seconds_bucket",
             prompt_tokens: "vllm:prompt_tokens_total",
@@ -38,7 +42,10 @@ impl Names {
         Self {
             engine: Engine::Sglang,
             replica_markers: &["sglang:num_running_reqs", "sglang:prompt_tokens_total"],
-            prompt_buckets: "sglang:prompt_tokens_histogram_bucket",
+            prompt_buckets: [
+                "sglang:uncached_prompt_tokens_histogram_bucket",
+                "sglang:prompt_tokens_histogram_bucket",
+            ],
             output_buckets: "sglang:generation_tokens_histogram_bucket",
             first_token_buckets: "sglang:time_to_first_token_seconds_bucket",
             prompt_tokens: "sglang:prompt_tokens_total",
@@ -70,7 +77,7 @@ impl Names {
     }
 
     /// Given a scrape that has nothing, an adapter tries every name that it knows.
-    fn read_by_adapter(&self) -> Vec<&'static str> {
+    pub(super) fn read_by_adapter(&self) -> Vec<&'static str> {
         let asked = Asked::default();
         Adapter::new(self.engine, AssumedLengths::default()).read(&asked, 0.0);
         asked.0.into_inner()

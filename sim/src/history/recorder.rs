@@ -178,7 +178,8 @@ impl Recorder {
         Sums {
             arrived: started + now.requests_waiting - before.requests_waiting,
             started,
-            prompt_tokens: computed + gain(|it| it.served.cached_prompt_tokens),
+            prompt_tokens: computed,
+            cached_tokens: gain(|it| it.served.cached_prompt_tokens),
             decoded_tokens: decoded,
             ..Sums::default()
         }

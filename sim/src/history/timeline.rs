@@ -10,8 +10,9 @@ pub(super) struct Sums {
     /// Requests. Gauges lag counters, so either can be below zero for a moment.
     pub arrived: f64,
     pub started: f64,
-    /// With those found in the prefix cache.
+    /// Those that were computed, and those that were found in the prefix cache.
     pub prompt_tokens: f64,
+    pub cached_tokens: f64,
     /// Output tokens, less each request's first.
     pub decoded_tokens: f64,
     pub running_seconds: f64,
@@ -30,6 +31,7 @@ impl Sums {
         self.arrived += share * other.arrived;
         self.started += share * other.started;
         self.prompt_tokens += share * other.prompt_tokens;
+        self.cached_tokens += share * other.cached_tokens;
         self.decoded_tokens += share * other.decoded_tokens;
         self.running_seconds += share * other.running_seconds;
         self.replica_seconds += share * other.replica_seconds;

@@ -25,10 +25,11 @@ const OUTPUT_TURNOVER: f64 = 10.0;
 
 #[non_exhaustive]
 pub struct Traffic {
+    /// Its prompts leave out the tokens that were found in the prefix cache.
     pub trace: Trace,
     /// The Unix time of its first request.
     pub start: f64,
-    /// The share of prompt tokens that were found in the prefix cache.
+    /// Those tokens, as a share of all prompt tokens.
     pub cached_share: f64,
     pub is_embeddings: bool,
 }
@@ -76,8 +77,8 @@ impl History {
             return Err(HistoryError::TooShort { found: trace.span(), needed });
         }
         let total = Sums::of(slices);
-        let computed = self.observations.computed_tokens() / total.prompt_tokens.max(1.0);
-        let cached_share = (1.0 - computed).max(0.0);
+        let cached_share =
+            total.cached_tokens / (total.cached_tokens + total.prompt_tokens).max(1.0);
         Ok(Traffic { trace, start, cached_share, is_embeddings: total.decoded_tokens == 0.0 })
     }
 }

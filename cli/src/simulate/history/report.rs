@@ -13,6 +13,7 @@ use super::period::Period;
 
 /// Beyond these shares, a figure gets a warning.
 const NOTABLE_GAPS: f64 = 0.02;
+const NOTABLE_CACHE_HITS: f64 = 0.2;
 const POOR_FIT: f64 = 0.1;
 /// Scrapes further apart hide bursts that a fleet must absorb.
 const COARSE_SCRAPE_SECONDS: f64 = 30.0;
@@ -118,7 +119,7 @@ impl Report<'_> {
     }
 
     pub(in crate::simulate) fn warnings(&self) -> Vec<String> {
-        let (Recorded { history, .. }, usage) = (self.recorded, self.usage);
+        let (Recorded { history, traffic, .. }, usage) = (self.recorded, self.usage);
         let fit = self.fit();
         let warnings = [
             (usage.gap_seconds > NOTABLE_GAPS * usage.replica_seconds).then(|| {
@@ -138,6 +139,11 @@ impl Report<'_> {
             (history.scrape_seconds > COARSE_SCRAPE_SECONDS).then(|| {
                 let interval = whole(history.scrape_seconds);
                 format!("bursts shorter than the {interval} between scrapes cannot be seen")
+            }),
+            (fit.is_none() && traffic.cached_share > NOTABLE_CACHE_HITS).then(|| {
+                "the rebuilt prompts lack their cached part, so a given replica has less context \
+                 to hold than it really would"
+                    .to_owned()
             }),
             fit.and(history.missing_steps).map(|name| {
                 format!("there is no {name}, so the fit rests on gauges and can be far off")
@@ -195,7 +201,7 @@ impl Report<'_> {
     }
 }
 
-/// The flags that give this replica to a trace.
+/// As the flags that would override it.
 fn flags(profile: &Profile) -> String {
     format!(
         "--step-time {:.0}us --prefill-token-time {:.0}ns --decode-token-time {:.0}ns \
