@@ -18,7 +18,7 @@ use rand::rngs::SmallRng;
 use reqwest::header::HeaderValue;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-use weir_sim::{Request, Trace};
+use weir_sim::Request;
 
 use client::{Caller, Client, Outcome};
 use report::Report;
@@ -38,6 +38,8 @@ pub(crate) struct Args {
     /// Replay this trace, in any format that `weir simulate` reads
     #[arg(long, value_name = "FILE", conflicts_with_all = ["rate", "prompt_tokens", "output_tokens"])]
     trace: Option<PathBuf>,
+    #[command(flatten)]
+    layout: crate::trace_layout::Options,
     /// Replay the trace this many times faster
     #[arg(long, default_value_t = 1.0, value_parser = positive, requires = "trace")]
     speed: f64,
@@ -108,7 +110,7 @@ impl Args {
     fn schedule(&self) -> anyhow::Result<Vec<Request>> {
         let schedule = match &self.trace {
             Some(path) => {
-                schedule::replay(Trace::read(path)?.requests(), self.speed, self.duration)
+                schedule::replay(self.layout.read(path)?.requests(), self.speed, self.duration)
             }
             None => schedule::poisson(
                 self.rate,

@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod simulate;
 mod status;
+mod trace_layout;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

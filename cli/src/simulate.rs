@@ -15,9 +15,11 @@ use weir_sim::{Policy, Scenario, Trace};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A table of `seconds,prompt_tokens,output_tokens`, Azure's CSV or Mooncake's JSON lines
+    /// A table of `seconds,prompt_tokens,output_tokens`, or any table or JSON with such columns
     #[arg(required_unless_present = "prometheus")]
     trace: Option<PathBuf>,
+    #[command(flatten)]
+    layout: crate::trace_layout::Options,
     /// A policy to run; repeat it for several [default: all but the last three; weir for a history]
     ///
     /// One of weir, fixed, hpa-queue, hpa-requests, hpa-requests-damped, keda-token-rate, kpa,
@@ -70,7 +72,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Before the slow part, so that a wrong flag is refused at once.
     let scenario = args.options.scenario(Scenario::default())?;
     if let Some(path) = &args.trace {
-        let trace = args.schedules.apply(Trace::read(path)?, None);
+        let trace = args.schedules.apply(args.layout.read(path)?, None);
         return simulate(&args, &trace, scenario, None);
     }
     let mut recorded = args.history.read(args.options.engine())?;

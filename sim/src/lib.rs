@@ -37,7 +37,7 @@ pub use profile::{Behavior, Profile, UnknownProfile};
 pub use run::{Change, FlexOutcome, Outcome};
 pub use scenario::{Scenario, ScenarioError};
 pub use sweep::{Sweep, Trial, compare};
-pub use trace::{Request, Sender, Trace, TraceError};
+pub use trace::{Columns, Layout, Request, Sender, TimeUnit, Trace, TraceError};
 pub use weir_engines::Engine;
 pub use weir_policy::{Objective, Schedule, Settings, Target};
 pub use weir_queue::Tier;

@@ -22,7 +22,7 @@ use selection::Fleet;
 #[command(next_help_heading = "History")]
 pub(super) struct Options {
     /// In place of a trace, rebuild the traffic and the replica from vLLM's or SGLang's metrics
-    #[arg(long, value_name = "URL", conflicts_with = "trace")]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["trace", "layout"])]
     prometheus: Option<String>,
     #[command(flatten)]
     period: period::Options,

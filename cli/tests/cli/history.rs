@@ -122,6 +122,7 @@ async fn wrong_flags_are_refused_before_anything_is_read() {
     let url = serve(Router::new()).await;
     for (arguments, cause) in [
         ("trace.csv", "cannot be used with"),
+        ("--time-unit s", "cannot be used with"),
         ("--since 32d", "31 days"),
         ("--since yesterday", "a duration such as 36h"),
         ("--since 2026-01-02T00:00Z --until 2026-01-01T00:00Z", "earlier than --until"),

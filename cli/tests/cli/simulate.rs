@@ -167,10 +167,27 @@ fn the_llm_d_recipe_is_tuned_like_any_other_peer() {
 }
 
 #[test]
+fn columns_and_their_unit_can_be_named_and_an_inferred_unit_is_told() {
+    let run = |trace, args: &str| {
+        let (_folder, output) = simulate(trace, &format!("--policy weir --format json{args}"));
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        (report["spanSeconds"].as_f64().unwrap(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (own, columns) = ("t,a,b\n0,5,5\n1800,5,5\n", " --columns time=t,prompt=a,output=b");
+    assert_eq!(run(own, &format!("{columns} --time-unit s")), (1800.0, String::new()));
+    assert_refused(simulate(own, columns.trim()), "say which with --time-unit");
+    let (span, note) = run("timestamp,input_length,output_length\n0,5,5\n1800,5,5\n", "");
+    assert!(span == 1.8 && note.contains("in milliseconds") && note.contains("1.8 s"), "{note}");
+}
+
+#[test]
 fn bad_input_exits_with_2_and_names_its_cause() {
     let broken = "seconds,prompt_tokens,output_tokens\n0,10,10\n1,ten,10\n";
     for (trace, args, cause) in [
         (broken, "--policy weir", "trace.csv, line 3: prompt_tokens `ten`"),
+        ("\0\0\0\0", "--policy weir", "it is not text"),
+        (&trace(), "--time-unit h", "choose s, ms, us or ns"),
+        (&trace(), "--since 2d", "cannot be used with"),
         (&trace(), "--policy hpa", "choose from weir"),
         (&trace(), "--plot trace.csv", "ends in .svg"),
         (&trace(), "--min-replicas 9 --max-replicas 3", "no fewer than"),

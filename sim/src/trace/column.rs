@@ -3,15 +3,14 @@
 //! `4.808` and `01/02/2024` can each be read in two ways. Every cell is read in both, and the
 //! other cells rule one out. If they do not, and it matters, the file is refused.
 
-use super::{Flaw, LONGEST_SPAN_DAYS, MOST_TOKENS, dates, numbers};
+use super::unit::{Clue, TimeUnit};
+use super::{Flaw, LONGEST_SPAN_DAYS, MOST_TOKENS, dates, excerpt, numbers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Tokens,
-    Seconds,
-    Milliseconds,
-    /// Dates, or Unix time in any unit.
-    Timestamp,
+    /// Dates, or numbers.
+    Time(Clue),
 }
 
 pub(super) struct Column {
@@ -19,6 +18,8 @@ pub(super) struct Column {
     kind: Kind,
     /// `1.234` is a fraction unless the file shows otherwise, as it is in JSON and plain CSV.
     prefers_point: bool,
+    /// Whether the times are dates, as the first shows.
+    has_dates: Option<bool>,
     /// Counts of tokens, up to the first that is not plain digits. A week has 30 million.
     plain: Vec<u32>,
     /// The English reading of the rest and the continental one, while each is possible.
@@ -35,6 +36,7 @@ impl Column {
             name: name.to_owned(),
             kind,
             prefers_point,
+            has_dates: None,
             plain: Vec::new(),
             readings: [Some(Vec::new()), Some(Vec::new())],
             doubt: None,
@@ -54,7 +56,10 @@ impl Column {
     }
 
     fn push_spelled(&mut self, cell: &str, line: u64) -> Result<(), Flaw> {
-        let values = self.read(cell);
+        let (values, is_date) = (self.read(cell), cell.contains(':'));
+        if *self.has_dates.get_or_insert(is_date) != is_date {
+            return Err(self.refuse(cell, line, values != [None; 2]));
+        }
         for (reading, value) in self.readings.iter_mut().zip(values) {
             match (reading.as_mut(), value) {
                 (Some(values), Some(value)) => values.push(value),
@@ -92,9 +97,7 @@ impl Column {
                 Kind::Tokens => (number.fract() == 0.0
                     && (0.0..=MOST_TOKENS.into()).contains(&number))
                 .then_some(number),
-                Kind::Seconds => Some(number),
-                Kind::Milliseconds => unix_seconds(number).or(Some(number / 1e3)),
-                Kind::Timestamp => unix_seconds(number),
+                Kind::Time(_) => Some(number),
             }
         })
     }
@@ -107,16 +110,48 @@ impl Column {
             }
             _ if readable_alone => "is spelled differently from the rows above it",
             Kind::Tokens => "is not a whole number of tokens from 0 to 100,000,000",
-            Kind::Timestamp if numbers::parse(cell, '.').is_some() => {
-                "has no clear unit; name the column `seconds` or `milliseconds`, or write dates"
-            }
             _ => "is not a number, nor a date and time such as 2024-01-31 18:05:00.250",
         };
         Flaw { line, problem: format!("{} `{}` {complaint}", self.name, excerpt(cell)) }
     }
 
-    pub(super) fn finish(self) -> Result<impl Iterator<Item = f64>, Flaw> {
-        let values = match (self.readings, self.doubt) {
+    /// The times in seconds, and what was inferred of their unit.
+    pub(super) fn finish_times(mut self) -> Result<(Vec<f64>, Option<String>), Flaw> {
+        let (mut times, [(_, first), (greatest, line)]) = (self.take_reading()?, self.extremes);
+        let (unit, reason) = match self.kind {
+            Kind::Time(clue) if self.has_dates == Some(false) => {
+                clue.unit(&times).ok_or_else(|| {
+                    let problem = format!(
+                        "{} `{greatest}` has no clear unit; say which with --time-unit s, ms, us \
+                         or ns",
+                        excerpt(&self.name)
+                    );
+                    Flaw { line, problem }
+                })?
+            }
+            _ => (TimeUnit::Seconds, None),
+        };
+        times.iter_mut().for_each(|time| *time /= unit.per_second());
+        let bounds = |pick: fn(f64, f64) -> f64| times.iter().copied().reduce(pick).unwrap_or(0.0);
+        let days = (bounds(f64::max) - bounds(f64::min)) / 86_400.0;
+        if days > LONGEST_SPAN_DAYS {
+            let problem = format!(
+                "this request comes {days:.0} days after the one on line {first}, and a trace may \
+                 span {LONGEST_SPAN_DAYS}; check both times and their unit"
+            );
+            return Err(Flaw { line, problem });
+        }
+        let name = excerpt(&self.name);
+        Ok((times, reason.map(|reason| format!("{name} is read in {unit}, {reason}"))))
+    }
+
+    pub(super) fn finish(mut self) -> Result<impl Iterator<Item = f64>, Flaw> {
+        let spelled = self.take_reading()?;
+        Ok(self.plain.into_iter().map(f64::from).chain(spelled))
+    }
+
+    fn take_reading(&mut self) -> Result<Vec<f64>, Flaw> {
+        match (std::mem::take(&mut self.readings), self.doubt.take()) {
             ([Some(_), Some(_)], Some((line, cell))) if !self.prefers_point => {
                 let fix = match cell.contains(':') {
                     true => "write dates as 2024-01-31",
@@ -126,32 +161,9 @@ impl Column {
                 };
                 let problem =
                     format!("{} `{}` can be read in two ways; {fix}", self.name, excerpt(&cell));
-                return Err(Flaw { line, problem });
+                Err(Flaw { line, problem })
             }
-            ([english, continental], _) => english.or(continental).unwrap_or_default(),
-        };
-        let bounds = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick).unwrap_or(0.0);
-        let days = (bounds(f64::max) - bounds(f64::min)) / 86_400.0;
-        if self.kind != Kind::Tokens && days > LONGEST_SPAN_DAYS {
-            let [(_, first), (_, line)] = self.extremes;
-            let problem = format!(
-                "this request comes {days:.0} days after the one on line {first}, and a trace may \
-                 span {LONGEST_SPAN_DAYS}; check both times and their unit"
-            );
-            return Err(Flaw { line, problem });
+            ([english, continental], _) => Ok(english.or(continental).unwrap_or_default()),
         }
-        Ok(self.plain.into_iter().map(f64::from).chain(values))
     }
-}
-
-/// Unix time between 2001 and 2286 shows its unit by its size.
-fn unix_seconds(number: f64) -> Option<f64> {
-    [1.0, 1e3, 1e6, 1e9]
-        .map(|unit| number / unit)
-        .into_iter()
-        .find(|time| (1e9..1e10).contains(time))
-}
-
-fn excerpt(cell: &str) -> String {
-    cell.chars().take(40).flat_map(char::escape_debug).collect()
 }

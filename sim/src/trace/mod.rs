@@ -1,9 +1,12 @@
-//! Reads traces: `seconds,prompt_tokens,output_tokens`, Azure's CSV and Mooncake's JSON lines.
+//! Reads traces: tables or JSON with a time, a prompt and an output for each request.
 
 mod column;
 mod dates;
+mod file;
+mod layout;
 mod numbers;
 mod rows;
+mod unit;
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +14,9 @@ use jiff::Timestamp;
 use weir_policy::Schedule;
 use weir_queue::Tier;
 
+pub use layout::{Columns, Layout};
 use rows::Rows;
+pub use unit::TimeUnit;
 
 const LONGEST_SPAN_DAYS: f64 = 31.0;
 const MOST_TOKENS: u32 = 100_000_000;
@@ -51,6 +56,7 @@ pub struct Trace {
     /// When the first request arrives, on the schedules' clock.
     pub(crate) start: Timestamp,
     pub(crate) schedules: Vec<Schedule>,
+    inferred_unit: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -84,6 +90,7 @@ impl Trace {
             senders: Vec::new(),
             start: Timestamp::UNIX_EPOCH,
             schedules: Vec::new(),
+            inferred_unit: None,
         })
     }
 
@@ -108,24 +115,34 @@ impl Trace {
     }
 
     pub fn read(path: &Path) -> Result<Self, TraceError> {
-        let bytes = std::fs::read(path)
+        Self::read_as(path, &Layout::default())
+    }
+
+    pub fn read_as(path: &Path, layout: &Layout) -> Result<Self, TraceError> {
+        let bytes = file::read(path)
             .map_err(|source| TraceError::Unreadable { path: path.to_owned(), source })?;
-        Self::parse(&bytes).map_err(|Flaw { line, problem }| TraceError::Invalid {
+        Self::parse(&bytes, layout).map_err(|Flaw { line, problem }| TraceError::Invalid {
             path: path.to_owned(),
             line,
             problem,
         })
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, Flaw> {
+    fn parse(bytes: &[u8], layout: &Layout) -> Result<Self, Flaw> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let Rows { requests, mut prefixes, senders } = rows::read(&text)?;
+        let Rows { requests, mut prefixes, senders, inferred_unit } = rows::read(&text, layout)?;
         if prefixes.iter().all(Vec::is_empty) {
             prefixes.clear();
         }
         let (prefixes, senders) = (by_arrival(prefixes, &requests), by_arrival(senders, &requests));
-        let trace = Self::new(requests).map(|trace| Self { prefixes, senders, ..trace });
+        let trace =
+            Self::new(requests).map(|trace| Self { prefixes, senders, inferred_unit, ..trace });
         trace.ok_or(Flaw { line: 1, problem: "the file has no requests".to_owned() })
+    }
+
+    /// How the file's times were read and why, if nobody stated their unit. Tell the user.
+    pub fn inferred_unit(&self) -> Option<&str> {
+        self.inferred_unit.as_deref()
     }
 
     pub fn requests(&self) -> &[Request] {
@@ -166,6 +183,11 @@ fn by_arrival<T>(column: Vec<T>, requests: &[Request]) -> Vec<T> {
     let mut rows: Vec<_> = requests.iter().zip(column).collect();
     rows.sort_by(|(a, _), (b, _)| a.arrival.total_cmp(&b.arrival));
     rows.into_iter().map(|(_, cell)| cell).collect()
+}
+
+/// A file's words go to a terminal.
+fn excerpt(cell: &str) -> String {
+    cell.chars().take(40).flat_map(char::escape_debug).collect()
 }
 
 #[cfg(test)]

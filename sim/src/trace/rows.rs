@@ -7,12 +7,9 @@ use serde_json::{Map, Value};
 use weir_queue::Tier;
 
 use super::column::{Column, Kind};
+use super::layout::{Header, Layout, Mismatch};
 use super::{Flaw, Request, Sender};
 
-/// Names without case or punctuation. The first that a file has is used.
-const TIME: [&str; 6] = ["seconds", "milliseconds", "timestamp", "time", "datetime", "arrival"];
-const PROMPT: [&str; 4] = ["prompttokens", "contexttokens", "inputlength", "inputtokens"];
-const OUTPUT: [&str; 4] = ["outputtokens", "generatedtokens", "outputlength", "completiontokens"];
 /// The columns that a trace need not have: the prompt's blocks, the tenant and the tier.
 const OPTIONAL: [&[&str]; 3] = [&["hashids"], &["tenant"], &["servicetier", "tier"]];
 
@@ -28,32 +25,33 @@ pub(super) struct Rows {
     pub prefixes: Vec<Vec<u64>>,
     /// Likewise.
     pub senders: Vec<Sender>,
+    pub inferred_unit: Option<String>,
 }
 
-pub(super) fn read(text: &str) -> Result<Rows, Flaw> {
-    let mut offset = 0;
+pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, Flaw> {
+    let (mut offset, mut nearest) = (0, None::<(u64, Mismatch)>);
     for (skipped, line) in text.split_inclusive('\n').take(HEADER_WITHIN_LINES).enumerate() {
         let (rest, start) = (&text[offset..], line.trim_start());
         if start.starts_with('{') || start.starts_with('[') && rest.trim_end().ends_with(']') {
-            return read_json(rest, skipped as u64);
+            return read_json(rest, layout, skipped as u64);
         }
         for separator in SEPARATORS {
             let header = reader(line, separator).into_records().next().and_then(Result::ok);
             let names: Vec<&str> = header.iter().flatten().collect();
-            if let Some(table) = Table::new(&names, separator == b',') {
-                return read_table(table, rest, separator, skipped as u64);
+            match Table::new(&names, layout, separator == b',') {
+                Ok(table) => return read_table(table, rest, separator, skipped as u64),
+                Err(mismatch)
+                    if nearest.as_ref().is_none_or(|it| mismatch.likeness > it.1.likeness) =>
+                {
+                    nearest = Some((skipped as u64 + 1, mismatch));
+                }
+                Err(_) => {}
             }
         }
         offset += line.len();
     }
-    Err(no_columns(1))
-}
-
-fn no_columns(line: u64) -> Flaw {
-    let problem = "found no names for the time, the prompt and the output; start the file with \
-        `seconds,prompt_tokens,output_tokens`, Azure's `TIMESTAMP,ContextTokens,GeneratedTokens`, \
-        or use Mooncake's `timestamp`, `input_length` and `output_length`";
-    Flaw { line, problem: problem.to_owned() }
+    nearest
+        .map_or(Ok(Rows::default()), |(line, Mismatch { problem, .. })| Err(Flaw { line, problem }))
 }
 
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
@@ -97,7 +95,7 @@ fn line_of(position: &csv::Position, text: &str) -> u64 {
 }
 
 /// Objects one after another, whether on lines of their own or in an array.
-fn read_json(text: &str, lines_above: u64) -> Result<Rows, Flaw> {
+fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw> {
     let mut table: Option<Table> = None;
     let (mut rest, mut line) = (text, lines_above + 1);
     let newlines = |text: &str| text.matches('\n').count() as u64;
@@ -112,9 +110,11 @@ fn read_json(text: &str, lines_above: u64) -> Result<Rows, Flaw> {
             line,
             problem: "this is not a whole JSON object; mend it or delete it".to_owned(),
         })?;
+        let fields = layout.with_nested_fields(fields);
         let names: Vec<&str> = fields.keys().map(String::as_str).collect();
         let values: Vec<&Value> = fields.values().collect();
-        let found = Table::new(&names, true).ok_or_else(|| no_columns(line))?;
+        let found = Table::new(&names, layout, true)
+            .map_err(|Mismatch { problem, .. }| Flaw { line, problem })?;
         let cell = |place: usize| match values[place] {
             Value::String(text) => text.clone(),
             Value::Null => String::new(),
@@ -141,26 +141,16 @@ struct Table {
 }
 
 impl Table {
-    /// Nothing if these names are not a trace's header.
-    fn new(names: &[&str], prefers_point: bool) -> Option<Self> {
-        let plain: Vec<String> = names
-            .iter()
-            .map(|name| name.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase())
-            .collect();
-        let find =
-            |known: &[&str]| known.iter().find_map(|k| plain.iter().position(|name| name == k));
-        let places = [find(&TIME)?, find(&PROMPT)?, find(&OUTPUT)?];
-        let time = match (plain[places[0]].as_str(), plain[places[1]].as_str()) {
-            ("seconds", _) => Kind::Seconds,
-            ("milliseconds", _) | ("timestamp", "inputlength") => Kind::Milliseconds,
-            _ => Kind::Timestamp,
-        };
+    fn new(names: &[&str], layout: &Layout, prefers_point: bool) -> Result<Self, Mismatch> {
+        let header = Header::new(names);
+        let places = layout.places(&header)?;
+        let time = Kind::Time(layout.clue(&header, places));
         let columns = [(0, time), (1, Kind::Tokens), (2, Kind::Tokens)]
             .map(|(index, kind)| Column::new(names[places[index]].trim(), kind, prefers_point));
-        Some(Self {
+        Ok(Self {
             places,
             columns,
-            optional_places: OPTIONAL.map(find),
+            optional_places: OPTIONAL.map(|names| header.find(names)),
             prefixes: Vec::new(),
             senders: Vec::new(),
             rows: 0,
@@ -220,8 +210,9 @@ impl Table {
     }
 
     fn finish(mut self) -> Result<Rows, Flaw> {
-        let [times, prompts, outputs] = self.columns.map(Column::finish);
-        let rows = times?.zip(prompts?).zip(outputs?);
+        let [times, prompts, outputs] = self.columns;
+        let (times, inferred_unit) = times.finish_times()?;
+        let rows = times.into_iter().zip(prompts.finish()?).zip(outputs.finish()?);
         let requests = rows.map(|((arrival, prompt), output)| Request {
             arrival,
             prompt_tokens: prompt as u32,
@@ -233,7 +224,12 @@ impl Table {
         if !self.senders.is_empty() {
             self.senders.resize(self.rows, Sender::default());
         }
-        Ok(Rows { requests: requests.collect(), prefixes: self.prefixes, senders: self.senders })
+        Ok(Rows {
+            requests: requests.collect(),
+            prefixes: self.prefixes,
+            senders: self.senders,
+            inferred_unit,
+        })
     }
 }
 

@@ -1,15 +1,21 @@
+mod layout;
+
 use proptest::prelude::*;
 
 use super::*;
 
+fn parse(text: &str) -> Result<Trace, Flaw> {
+    Trace::parse(text.as_bytes(), &Layout::default())
+}
+
 fn read(text: &str) -> Vec<(f64, u32, u32)> {
-    let trace = Trace::parse(text.as_bytes()).unwrap_or_else(|flaw| panic!("{flaw:?} in {text}"));
+    let trace = parse(text).unwrap_or_else(|flaw| panic!("{flaw:?} in {text}"));
     let rounded = |seconds: f64| (seconds * 1000.0).round() / 1000.0;
     trace.requests.iter().map(|r| (rounded(r.arrival), r.prompt_tokens, r.output_tokens)).collect()
 }
 
 fn refusal(text: &str) -> String {
-    let Flaw { line, problem } = Trace::parse(text.as_bytes()).unwrap_err();
+    let Flaw { line, problem } = parse(text).unwrap_err();
     format!("{line}: {problem}")
 }
 
@@ -41,7 +47,7 @@ fn a_prompts_whole_blocks_keep_their_ids_in_json_and_in_a_table() {
     let table =
         "timestamp;input_length;output_length;Hash IDs\n9;1100;1;[7, 9, 3]\n5;600;1\n0;1024;1;7 8";
     for text in [json, table] {
-        let trace = Trace::parse(text.as_bytes()).unwrap();
+        let trace = parse(text).unwrap();
         let [first, none, last] = [0, 1, 2].map(|index| trace.prefix(index));
         assert_eq!([first.len(), none.len(), last.len()], [2, 0, 2], "{text}");
         assert!(first[0] == last[0] && first[1] != last[1], "{text}");
@@ -52,7 +58,7 @@ fn a_prompts_whole_blocks_keep_their_ids_in_json_and_in_a_table() {
 fn utf16_is_known_by_its_byte_order_mark() {
     let text = "\u{feff}seconds\tprompt_tokens\toutput_tokens\r\n0\t1\t2\r\n";
     let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(Trace::parse(&bytes).unwrap().requests[0].output_tokens, 2);
+    assert_eq!(Trace::parse(&bytes, &Layout::default()).unwrap().requests[0].output_tokens, 2);
 }
 
 #[test]
@@ -120,7 +126,7 @@ proptest! {
 
     #[test]
     fn any_rows_give_a_sound_trace_or_a_message(rows in "([-0-9.,:/ eé\"]{0,20};[0-9.,]{0,5};[0-9]{1,3}\n){0,3}") {
-        if let Ok(trace) = Trace::parse(format!("seconds;prompt_tokens;output_tokens\n{rows}").as_bytes()) {
+        if let Ok(trace) = parse(&format!("seconds;prompt_tokens;output_tokens\n{rows}")) {
             prop_assert!((0.0..=LONGEST_SPAN_DAYS * 86_400.0).contains(&trace.span()));
         }
     }

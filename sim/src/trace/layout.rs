@@ -1,0 +1,148 @@
+//! Which of a file's names are the time, the prompt and the output.
+
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+use super::unit::{Clue, Format, TimeUnit};
+
+const ROLES: [&str; 3] = ["time", "prompt", "output"];
+/// For each role, names without case or punctuation. The first that a file has is used.
+const KNOWN: [&[&str]; 3] = [
+    &[
+        "seconds",
+        "milliseconds",
+        "timestamp",
+        "time",
+        "datetime",
+        "arrival",
+        "arrivedat",
+        "starttime",
+    ],
+    &[
+        "prompttokens",
+        "contexttokens",
+        "inputlength",
+        "inputtokens",
+        "requesttokens",
+        "numprefilltokens",
+    ],
+    &[
+        "outputtokens",
+        "generatedtokens",
+        "outputlength",
+        "completiontokens",
+        "responsetokens",
+        "numdecodetokens",
+    ],
+];
+const MOST_NAMES_SHOWN: usize = 30;
+
+/// What a trace's own names do not tell.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Layout {
+    pub columns: Columns,
+    /// Of times that are numbers.
+    pub time_unit: Option<TimeUnit>,
+}
+
+/// The names of some of the three columns, parsed from `time=A,prompt=B,output=C`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Columns([Option<String>; 3]);
+
+impl FromStr for Columns {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut columns = Self::default();
+        for pair in text.split(',') {
+            let (role, name) = pair.split_once('=').unwrap_or_default();
+            let role = ROLES.iter().position(|known| known.eq_ignore_ascii_case(role.trim()));
+            match role.map(|role| &mut columns.0[role]) {
+                Some(unset @ None) if !name.trim().is_empty() => *unset = Some(name.trim().into()),
+                _ => return Err("write time=A,prompt=B,output=C, or some of the three".to_owned()),
+            }
+        }
+        Ok(columns)
+    }
+}
+
+/// The names of a row that may be the header.
+pub(super) struct Header<'a> {
+    names: &'a [&'a str],
+    plain: Vec<String>,
+}
+
+impl<'a> Header<'a> {
+    pub(super) fn new(names: &'a [&'a str]) -> Self {
+        Self { names, plain: names.iter().map(|name| plain(name)).collect() }
+    }
+
+    pub(super) fn find(&self, known: &[&str]) -> Option<usize> {
+        known.iter().find_map(|known| self.plain.iter().position(|name| name == known))
+    }
+
+    fn find_given(&self, given: &str) -> Option<usize> {
+        let loosely = || self.find(&[&plain(given)]).filter(|&place| !self.plain[place].is_empty());
+        self.names.iter().position(|name| name.trim() == given).or_else(loosely)
+    }
+}
+
+/// Why a row is not the header. The greatest is the likeliest to have been meant as one.
+pub(super) struct Mismatch {
+    /// The columns that it has, and its names.
+    pub likeness: (usize, usize),
+    pub problem: String,
+}
+
+impl Layout {
+    /// Adds a field for each name such as `usage.prompt_tokens` that leads to a value.
+    pub(super) fn with_nested_fields(&self, mut fields: Map<String, Value>) -> Map<String, Value> {
+        for name in self.columns.0.iter().flatten() {
+            let Some((outer, path)) = name.split_once('.') else { continue };
+            let found = path.split('.').fold(fields.get(outer), |value, key| value?.get(key));
+            fields.extend(found.cloned().map(|value| (name.clone(), value)));
+        }
+        fields
+    }
+
+    /// The places of the time, the prompt and the output.
+    pub(super) fn places(&self, header: &Header<'_>) -> Result<[usize; 3], Mismatch> {
+        let places = [0, 1, 2].map(|role| match &self.columns.0[role] {
+            Some(given) => header.find_given(given),
+            None => header.find(KNOWN[role]),
+        });
+        if let [Some(time), Some(prompt), Some(output)] = places {
+            return Ok([time, prompt, output]);
+        }
+        let missing = (0..3).filter(|&role| places[role].is_none());
+        let missing: Vec<String> = missing
+            .map(|role| match &self.columns.0[role] {
+                Some(given) => format!("`{}`", super::excerpt(given)),
+                None => format!("the {}", ROLES[role]),
+            })
+            .collect();
+        let shown = header.names.iter().take(MOST_NAMES_SHOWN);
+        let shown: Vec<String> = shown.map(|name| super::excerpt(name.trim())).collect();
+        let problem = format!(
+            "found no column for {} among `{}`; name them with --columns \
+             time=A,prompt=B,output=C, or start the file with `seconds,prompt_tokens,output_tokens`",
+            missing.join(" or "),
+            shown.join("`, `"),
+        );
+        Err(Mismatch { likeness: (3 - missing.len(), header.names.len()), problem })
+    }
+
+    pub(super) fn clue(&self, header: &Header<'_>, [time, prompt, _]: [usize; 3]) -> Clue {
+        let stated = (self.time_unit)
+            .or_else(|| TimeUnit::in_name(header.names[time]))
+            .or_else(|| header.plain[time].parse().ok());
+        let format = || Format::with_names([&header.plain[time], &header.plain[prompt]]);
+        stated.map(Clue::Stated).or_else(|| format().map(Clue::Format)).unwrap_or(Clue::None)
+    }
+}
+
+fn plain(name: &str) -> String {
+    name.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase()
+}
