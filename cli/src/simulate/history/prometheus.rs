@@ -1,6 +1,7 @@
 //! Prometheus's HTTP API, read in pages.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -59,6 +60,8 @@ pub(super) struct Prometheus {
     runtime: Runtime,
     http: reqwest::Client,
     root: Url,
+    /// Every page may repeat a warning.
+    last_warning: RefCell<String>,
 }
 
 /// A shorter page may succeed.
@@ -67,7 +70,7 @@ struct TooMuch;
 
 impl std::fmt::Display for TooMuch {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("a query was too much")
+        f.write_str("a query failed")
     }
 }
 
@@ -129,7 +132,7 @@ impl Prometheus {
             http = http.tls_certs_only([]);
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, http: http.build()?, root })
+        Ok(Self { runtime, http: http.build()?, root, last_warning: RefCell::default() })
     }
 
     /// The series that match, without their samples.
@@ -176,8 +179,9 @@ impl Prometheus {
                 self.name()
             )
         })?;
-        for warning in warnings {
-            eprintln!("warning: {} says: {}", self.name(), quote(&warning));
+        let warning = quote(&warnings.join("; "));
+        if !warning.is_empty() && self.last_warning.replace(warning.clone()) != warning {
+            eprintln!("warning: {} says: {warning}", self.name());
         }
         Ok(data)
     }
