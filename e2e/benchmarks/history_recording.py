@@ -136,7 +136,8 @@ class Fleet:
             port = self.ports[random.choice(self.ready)]
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
             writer.write((head + body).encode())
-            self.failed += b" 200 " not in (await reader.read())[:16]
+            answer = await reader.read()
+            self.failed += b" 200 " not in answer[:16]
             writer.close()
         except OSError:
             self.failed += 1

@@ -129,7 +129,7 @@ impl Report<'_> {
 }
 
 /// Rounded down, so that a miss never reads as the goal.
-fn percent(share: f64) -> f64 {
+pub(super) fn percent(share: f64) -> f64 {
     (share * 1e4 + 1e-6).floor() / 100.0
 }
 

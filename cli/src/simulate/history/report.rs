@@ -10,6 +10,7 @@ use weir_sim::{Outcome, Policy, Profile, Scenario, Sweep};
 
 use super::Recorded;
 use super::period::Period;
+use crate::simulate::report::percent;
 
 /// Beyond these shares, a figure gets a warning.
 const NOTABLE_GAPS: f64 = 0.02;
@@ -92,9 +93,8 @@ impl Report<'_> {
     fn comparison(&self, sweeps: &[Sweep]) -> String {
         let row = |name: &str, replicas: f64, attainment: Option<f64>| {
             let hours = replicas * self.seconds / 3600.0;
-            // Rounded down, so that a miss never reads as the goal.
-            let percent = |share: f64| format!("{:.2}%", (share * 1e4 + 1e-6).floor() / 100.0);
-            let attainment = attainment.map_or("unknown".to_owned(), percent);
+            let attainment =
+                attainment.map_or("unknown".to_owned(), |it| format!("{:.2}%", percent(it)));
             format!("{name:<20} {attainment:>10}  {replicas:>8.2}  {hours:>13.1}\n")
         };
         let mut text = format!("Side by side, {}:\n{:20} ", self.period, "");
