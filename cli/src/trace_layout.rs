@@ -7,7 +7,8 @@ use weir_sim::{Columns, Layout, TimeUnit, Trace};
 #[derive(clap::Args)]
 #[group(id = "layout", requires = "trace")]
 pub(crate) struct Options {
-    /// The trace's names for any of its three columns. A dot reaches into a JSON object
+    /// The trace's names for any of time, prompt, output, blocks, tenant and tier. A dot reaches
+    /// into a JSON object
     #[arg(long, value_name = "time=A,prompt=B,output=C")]
     columns: Option<Columns>,
     /// The unit of the trace's times, if they are numbers: s, ms, us or ns

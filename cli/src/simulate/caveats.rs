@@ -30,7 +30,15 @@ pub(super) fn caveats(trace: &Trace, scenario: &Scenario) -> Vec<String> {
     if scenario.service_tiers && !trace.tells_senders_apart() {
         caveats.push(
             "--service-tiers changes nothing, since the trace has one tenant and no flex request; \
-             add a `service_tier` column with `flex` in some rows, or a `tenant` column"
+             add a `service_tier` column with `flex` in some rows, or a `tenant` column, or \
+             name yours with --columns tier=A,tenant=B"
+                .to_owned(),
+        );
+    }
+    if !scenario.service_tiers && scenario.gateway && trace.tells_senders_apart() {
+        caveats.push(
+            "the trace has tenants or flex requests, and here all are served alike; add \
+             --service-tiers to tell them apart"
                 .to_owned(),
         );
     }

@@ -181,6 +181,29 @@ fn columns_and_their_unit_can_be_named_and_an_inferred_unit_is_told() {
 }
 
 #[test]
+fn service_tiers_report_flex_work_and_let_it_wait_behind_the_rest() {
+    let class = |index: usize| if index.is_multiple_of(3) { "a,flex" } else { "b,default" };
+    let rows = overload();
+    let rows = rows.lines().skip(1).enumerate().map(|(at, row)| format!("{row},{}\n", class(at)));
+    let trace =
+        format!("seconds,prompt_tokens,output_tokens,team,class\n{}", String::from_iter(rows));
+    let fleet = "--policy weir --min-replicas 2 --max-replicas 2 --warm-up 0s";
+    let run = |args| simulate(&trace, &format!("{fleet} --columns tenant=team,tier=class {args}"));
+
+    let alike = run("--format json");
+    assert!(String::from_utf8_lossy(&alike.1.stderr).contains("add --service-tiers"));
+    let (alike, tiered) = (first_result(alike), first_result(run("--format json --service-tiers")));
+    assert_eq!(alike["flex"], Value::Null);
+    assert_eq!(tiered["flex"]["requests"], 350);
+    assert_eq!(tiered["flex"]["attainment"], 1.0);
+    assert!(tiered["attainment"].as_f64() > alike["attainment"].as_f64(), "{tiered} {alike}");
+    let flex_wait = tiered["flex"]["p99TimeToFirstTokenSeconds"].as_f64();
+    assert!(flex_wait > tiered["longestWaitSeconds"].as_f64(), "{tiered}");
+    let text = String::from_utf8(run("--service-tiers").1.stdout).unwrap();
+    assert!(text.contains("100.00% of 350 flex requests began within 10m"), "{text}");
+}
+
+#[test]
 fn bad_input_exits_with_2_and_names_its_cause() {
     let broken = "seconds,prompt_tokens,output_tokens\n0,10,10\n1,ten,10\n";
     for (trace, args, cause) in [

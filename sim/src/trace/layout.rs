@@ -1,4 +1,4 @@
-//! Which of a file's names are the time, the prompt and the output.
+//! Which of a file's names are the time, the prompt, the output and the optional columns.
 
 use std::str::FromStr;
 
@@ -6,9 +6,12 @@ use serde_json::{Map, Value};
 
 use super::unit::{Clue, Format, TimeUnit};
 
-const ROLES: [&str; 3] = ["time", "prompt", "output"];
+/// A trace need not have the last three.
+const ROLES: [&str; 6] = ["time", "prompt", "output", "blocks", "tenant", "tier"];
+const REQUIRED: [usize; 3] = [0, 1, 2];
+const OPTIONAL: [usize; 3] = [3, 4, 5];
 /// For each role, names without case or punctuation. The first that a file has is used.
-const KNOWN: [&[&str]; 3] = [
+const KNOWN: [&[&str]; ROLES.len()] = [
     &[
         "seconds",
         "milliseconds",
@@ -35,6 +38,9 @@ const KNOWN: [&[&str]; 3] = [
         "responsetokens",
         "numdecodetokens",
     ],
+    &["hashids"],
+    &["tenant"],
+    &["servicetier", "tier"],
 ];
 const MOST_NAMES_SHOWN: usize = 30;
 
@@ -47,9 +53,9 @@ pub struct Layout {
     pub time_unit: Option<TimeUnit>,
 }
 
-/// The names of some of the three columns, parsed from `time=A,prompt=B,output=C`.
+/// The names of some of the columns, parsed from text such as `time=A,prompt=B,tenant=C`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Columns([Option<String>; 3]);
+pub struct Columns([Option<String>; ROLES.len()]);
 
 impl FromStr for Columns {
     type Err = String;
@@ -61,7 +67,10 @@ impl FromStr for Columns {
             let role = ROLES.iter().position(|known| known.eq_ignore_ascii_case(role.trim()));
             match role.map(|role| &mut columns.0[role]) {
                 Some(unset @ None) if !name.trim().is_empty() => *unset = Some(name.trim().into()),
-                _ => return Err("write time=A,prompt=B,output=C, or some of the three".to_owned()),
+                _ => {
+                    let roles = ROLES.join(", ");
+                    return Err(format!("write time=A,prompt=B, naming any of {roles} once"));
+                }
             }
         }
         Ok(columns)
@@ -79,7 +88,7 @@ impl<'a> Header<'a> {
         Self { names, plain: names.iter().map(|name| plain(name)).collect() }
     }
 
-    pub(super) fn find(&self, known: &[&str]) -> Option<usize> {
+    fn find(&self, known: &[&str]) -> Option<usize> {
         known.iter().find_map(|known| self.plain.iter().position(|name| name == known))
     }
 
@@ -107,31 +116,58 @@ impl Layout {
         fields
     }
 
-    /// The places of the time, the prompt and the output.
-    pub(super) fn places(&self, header: &Header<'_>) -> Result<[usize; 3], Mismatch> {
-        let places = [0, 1, 2].map(|role| match &self.columns.0[role] {
+    fn place(&self, header: &Header<'_>, role: usize) -> Option<usize> {
+        match &self.columns.0[role] {
             Some(given) => header.find_given(given),
             None => header.find(KNOWN[role]),
-        });
+        }
+    }
+
+    /// The places of the time, the prompt and the output.
+    pub(super) fn places(&self, header: &Header<'_>) -> Result<[usize; 3], Mismatch> {
+        let places = REQUIRED.map(|role| self.place(header, role));
         if let [Some(time), Some(prompt), Some(output)] = places {
             return Ok([time, prompt, output]);
         }
-        let missing = (0..3).filter(|&role| places[role].is_none());
-        let missing: Vec<String> = missing
-            .map(|role| match &self.columns.0[role] {
-                Some(given) => format!("`{}`", super::excerpt(given)),
-                None => format!("the {}", ROLES[role]),
-            })
-            .collect();
-        let shown = header.names.iter().take(MOST_NAMES_SHOWN);
-        let shown: Vec<String> = shown.map(|name| super::excerpt(name.trim())).collect();
+        let missing: Vec<_> = REQUIRED.into_iter().filter(|&role| places[role].is_none()).collect();
         let problem = format!(
-            "found no column for {} among `{}`; name them with --columns \
-             time=A,prompt=B,output=C, or start the file with `seconds,prompt_tokens,output_tokens`",
-            missing.join(" or "),
-            shown.join("`, `"),
+            "{}; name them with --columns time=A,prompt=B,output=C, or start the file with \
+             `seconds,prompt_tokens,output_tokens`",
+            self.not_found(&missing, header.names),
         );
-        Err(Mismatch { likeness: (3 - missing.len(), header.names.len()), problem })
+        Err(Mismatch { likeness: (REQUIRED.len() - missing.len(), header.names.len()), problem })
+    }
+
+    /// The places of the prompt's blocks, the tenant and the tier.
+    pub(super) fn optional_places(&self, header: &Header<'_>) -> [Option<usize>; 3] {
+        OPTIONAL.map(|role| self.place(header, role))
+    }
+
+    /// An optional column that the user named must be there.
+    pub(super) fn require_named(
+        &self,
+        found: [bool; 3],
+        names: &[impl AsRef<str>],
+    ) -> Result<(), String> {
+        let is_missing = |&(role, found): &(usize, bool)| !found && self.columns.0[role].is_some();
+        let missing = OPTIONAL.into_iter().zip(found).filter(is_missing);
+        match missing.map(|(role, _)| role).collect::<Vec<_>>().as_slice() {
+            [] => Ok(()),
+            missing => Err(format!("{}; correct --columns", self.not_found(missing, names))),
+        }
+    }
+
+    fn not_found(&self, roles: &[usize], names: &[impl AsRef<str>]) -> String {
+        let wanted = |&role: &usize| match &self.columns.0[role] {
+            Some(given) => format!("`{}`", super::excerpt(given)),
+            None => format!("the {}", ROLES[role]),
+        };
+        let shown = names.iter().take(MOST_NAMES_SHOWN);
+        format!(
+            "found no column for {} among `{}`",
+            roles.iter().map(wanted).collect::<Vec<_>>().join(" or "),
+            shown.map(|name| super::excerpt(name.as_ref().trim())).collect::<Vec<_>>().join("`, `"),
+        )
     }
 
     pub(super) fn clue(&self, header: &Header<'_>, [time, prompt, _]: [usize; 3]) -> Clue {

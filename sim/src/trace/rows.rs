@@ -1,4 +1,4 @@
-//! Finds the three columns of a trace in a table or in JSON, and reads their cells.
+//! Finds the columns of a trace in a table or in JSON, and reads their cells.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -9,9 +9,6 @@ use weir_queue::Tier;
 use super::column::{Column, Kind};
 use super::layout::{Header, Layout, Mismatch};
 use super::{Flaw, Request, Sender};
-
-/// The columns that a trace need not have: the prompt's blocks, the tenant and the tier.
-const OPTIONAL: [&[&str]; 3] = [&["hashids"], &["tenant"], &["servicetier", "tier"]];
 
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// How far down the header may be, under a title.
@@ -39,7 +36,12 @@ pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, Flaw> {
             let header = reader(line, separator).into_records().next().and_then(Result::ok);
             let names: Vec<&str> = header.iter().flatten().collect();
             match Table::new(&names, layout, separator == b',') {
-                Ok(table) => return read_table(table, rest, separator, skipped as u64),
+                Ok(table) => {
+                    let found = table.optional_places.map(|place| place.is_some());
+                    (layout.require_named(found, &names))
+                        .map_err(|problem| Flaw { line: skipped as u64 + 1, problem })?;
+                    return read_table(table, rest, separator, skipped as u64);
+                }
                 Err(mismatch)
                     if nearest.as_ref().is_none_or(|it| mismatch.likeness > it.1.likeness) =>
                 {
@@ -97,6 +99,8 @@ fn line_of(position: &csv::Position, text: &str) -> u64 {
 /// Objects one after another, whether on lines of their own or in an array.
 fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw> {
     let mut table: Option<Table> = None;
+    // Any one object may lack an optional field.
+    let (mut has_optional, mut first_names) = ([false; 3], None::<Vec<String>>);
     let (mut rest, mut line) = (text, lines_above + 1);
     let newlines = |text: &str| text.matches('\n').count() as u64;
     loop {
@@ -122,19 +126,24 @@ fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw
         };
         let (cells, optional) =
             (found.places.map(cell), found.optional_places.map(|it| it.map(cell)));
+        has_optional.iter_mut().zip(&optional).for_each(|(has, cell)| *has |= cell.is_some());
+        first_names.get_or_insert_with(|| fields.keys().cloned().collect());
         let cells = cells.each_ref().map(String::as_str);
         table.get_or_insert(found).push(cells, optional.each_ref().map(Option::as_deref), line)?;
         line += newlines(&object[..stream.byte_offset()]);
         rest = &object[stream.byte_offset()..];
     }
-    table.map_or(Ok(Rows::default()), Table::finish)
+    let Some((table, names)) = table.zip(first_names) else { return Ok(Rows::default()) };
+    (layout.require_named(has_optional, &names))
+        .map_err(|problem| Flaw { line: lines_above + 1, problem })?;
+    table.finish()
 }
 
 /// The time, the prompt and the output, and the optional columns.
 struct Table {
     places: [usize; 3],
     columns: [Column; 3],
-    optional_places: [Option<usize>; OPTIONAL.len()],
+    optional_places: [Option<usize>; 3],
     prefixes: Vec<Vec<u64>>,
     senders: Vec<Sender>,
     rows: usize,
@@ -150,7 +159,7 @@ impl Table {
         Ok(Self {
             places,
             columns,
-            optional_places: OPTIONAL.map(|names| header.find(names)),
+            optional_places: layout.optional_places(&header),
             prefixes: Vec::new(),
             senders: Vec::new(),
             rows: 0,
@@ -197,8 +206,10 @@ impl Table {
         }
         if tenant.or(tier).is_some() {
             self.senders.resize(self.rows, Sender::default());
+            // An empty cell, a null and an absent field are all the same unnamed tenant.
+            let tenant = tenant.map(str::trim).filter(|name| !name.is_empty());
             self.senders.push(Sender {
-                tenant: tenant.map_or(0, |name| FxBuildHasher.hash_one(name.trim()) as u32),
+                tenant: tenant.map_or(0, |name| FxBuildHasher.hash_one(name) as u32),
                 tier: Tier::of_service_tier(tier.unwrap_or("").trim()),
             });
         }

@@ -85,3 +85,52 @@ fn a_column_that_is_not_found_is_named_beside_those_that_are_there() {
         assert!(refusal(columns).starts_with("write time=A"), "{columns}");
     }
 }
+
+fn with_columns(text: &str, columns: &str) -> Result<Trace, Flaw> {
+    let columns = if columns.is_empty() { Columns::default() } else { columns.parse().unwrap() };
+    Trace::parse(text.as_bytes(), &Layout { columns, time_unit: None })
+}
+
+#[test]
+fn tenants_and_tiers_stay_with_their_requests_under_any_names() {
+    let rows = "9,1,1,ann,FLEX\n0,1,1,bob,default\n5,1,1, ann ,\n7,1,1,,priority\n";
+    let table = |names| format!("seconds,prompt_tokens,output_tokens,{names}\n{rows}");
+    let json = [
+        (7, ""),
+        (9, r#","user":{"team":"ann"},"class":"flex""#),
+        (0, r#","user":{"team":"bob"}"#),
+        (5, r#","user":{"team":"ann"},"class":null"#),
+    ];
+    let json = json.map(|(at, rest)| {
+        format!(r#"{{"seconds":{at},"input_tokens":1,"output_tokens":1{rest}}}"#)
+    });
+    for (text, columns) in [
+        (table("tenant,service_tier"), ""),
+        (table("Tenant,Tier"), ""),
+        (table("team,class"), "tenant=team,tier=class"),
+        (json.join("\n"), "tenant=user.team,tier=class"),
+    ] {
+        let trace = with_columns(&text, columns).unwrap();
+        let [bob, ann, unnamed, flex] = [0, 1, 2, 3].map(|index| trace.sender(index));
+        assert_eq!([bob.tier, ann.tier], [Tier::Default; 2], "{text}");
+        assert_eq!((unnamed, flex), (Sender::default(), Sender { tier: Tier::Flex, ..ann }));
+        assert!(bob != ann && ann != unnamed && unnamed != bob, "{text}");
+    }
+}
+
+#[test]
+fn a_prompts_blocks_can_be_named() {
+    let text = "seconds,prompt_tokens,output_tokens,pages\n0,1024,1,7 8\n";
+    assert_eq!(with_columns(text, "blocks=pages").unwrap().prefix(0).len(), 2);
+}
+
+#[test]
+fn an_optional_column_that_is_named_must_be_there() {
+    let table = "seconds,prompt_tokens,output_tokens,team\n0,1,1,a\n";
+    let json = r#"{"seconds": 0, "prompt_tokens": 1, "output_tokens": 1, "team": "a"}"#;
+    for text in [table, json] {
+        let Flaw { line, problem } = with_columns(text, "tenant=taem").unwrap_err();
+        assert!(line == 1 && problem.starts_with("found no column for `taem`"), "{problem}");
+        assert!(problem.contains("`team`"), "{problem}");
+    }
+}
