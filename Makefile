@@ -12,7 +12,7 @@ export CARGO WEIR_CACHE
 export PATH := $(WEIR_CACHE)/bin:$(WEIR_CACHE)/python/bin:$(PATH)
 
 .PHONY: help demo demo-local test lint test-rust test-alerts test-cluster test-install build images bench-hpa \
-	bench-capacity bench-weeks bench-sensitivity
+	bench-capacity bench-history bench-weeks bench-sensitivity
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -66,6 +66,12 @@ bench-hpa: build ## Replay one burst against Weir and against the real HPA
 
 bench-capacity: build ## Compare the capacity that is learned with a real engine's throughput
 	e2e/run.sh python -m benchmarks.capacity
+
+bench-history: build ## Compare the cost by a Prometheus history with the cost by its trace
+	scripts/install.sh python prometheus promtool
+	rm -rf "$(TARGET)/history"
+	PYTHONPATH=e2e python -m benchmarks.history "$(TARGET)/debug" "$(TARGET)/history/replay" replay "$(DATA)"
+	PYTHONPATH=e2e python -m benchmarks.history "$(TARGET)/debug" "$(TARGET)/history/week" week
 
 bench-weeks: ## Simulate three weeks under Weir and its peers; ROWS="keda weir" runs only those
 	scripts/install.sh python

@@ -1,6 +1,6 @@
 """Does `weir simulate --prometheus` give the cost that the request trace gives? Needs no cluster.
 
-    PYTHONPATH=e2e python -m benchmarks.history BINARIES FOLDER replay TRACES [--minutes 25]
+    PYTHONPATH=e2e python -m benchmarks.history BINARIES FOLDER replay TRACES [--minutes 8]
     PYTHONPATH=e2e python -m benchmarks.history BINARIES FOLDER week
 
 The trace is simulated with the engines' true profile. A recording in FOLDER is used again.
@@ -21,6 +21,8 @@ from benchmarks.history_recording import CASES, TRUE_PROFILE, prometheus, record
 TOLERANCE = 0.15
 WEEK_SECONDS = 7 * 86_400
 MODES = {"gateway": [], "objective": ["--objective"], "no gateway": ["--no-gateway"]}
+# With the usual two minutes, most of a short replay's cost would be its first size.
+SHORT_COLD_START = "--cold-start=20s"
 KEEP_OLD_BLOCKS = "--storage.tsdb.retention.time=100y"
 
 
@@ -54,7 +56,7 @@ def replay(args: argparse.Namespace) -> bool:
         for name, case in CASES.items():
             replica = [f"--engine={case.engine}", f"--max-num-seqs={case.max_sequences}"]
             for mode, flags in MODES.items():
-                both = [*flags, f"--initial-replicas={case.pods - 1}"]
+                both = [*flags, f"--initial-replicas={case.pods - 1}", SHORT_COLD_START]
                 history = simulate(weir, *source, f"--model={name}", *both)
                 trace = simulate(weir, folder / f"{name}.csv", *TRUE_PROFILE, *replica, *both)
                 within.append(compare(f"{name}, {mode}", history, trace))
@@ -91,7 +93,7 @@ def main() -> None:
     replaying = commands.add_parser("replay")
     replaying.set_defaults(run=replay)
     replaying.add_argument("traces", type=Path, help="the folder with Azure's two traces")
-    replaying.add_argument("--minutes", type=float, default=25)
+    replaying.add_argument("--minutes", type=float, default=8)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     if not args.run(args):

@@ -63,7 +63,7 @@ def test_several_fleets_are_listed_with_flags_that_choose_each(history):
     _, prod, staging = refusal(weir(front)).splitlines()
     assert shlex.split(prod) == ["--model", backfill.MODEL, "--namespace", "prod"]
     text = weir(front, *shlex.split(prod)).stdout
-    for part in ["Fitted to", "Assumed:", "what ran (measured)", "weir (predicted)"]:
+    for part in ["Fitted to", "Assumed:", "what ran", "Weir, no gateway", "with its gateway"]:
         assert part in text
     assert "it has 0 requests" in refusal(weir(front, *shlex.split(staging)))
     assert prod in refusal(weir(front, '--model=.*"} or {a="'))

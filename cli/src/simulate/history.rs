@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use weir_metrics::Histogram;
 use weir_sim::history::{Fit, FitError, History, Recorder, Series, Traffic, sum_histograms};
-use weir_sim::{Engine, Scenario};
+use weir_sim::{Engine, Outcome, Policy, Scenario, Trace};
 
 use period::Period;
 use prometheus::Prometheus;
@@ -22,7 +22,7 @@ use selection::Fleet;
 #[command(next_help_heading = "History")]
 pub(super) struct Options {
     /// In place of a trace, rebuild the traffic and the replica from vLLM's or SGLang's metrics
-    #[arg(long, value_name = "URL", conflicts_with_all = ["trace", "layout"])]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["trace", "layout", "service_tiers"])]
     prometheus: Option<String>,
     #[command(flatten)]
     period: period::Options,
@@ -109,8 +109,19 @@ impl Recorded {
         let attainment = histogram(&self.prometheus, &self.fleet, buckets, period)?
             .map(|waits| 1.0 - waits.above(scenario.deadline.as_secs_f64()) / waits.count);
         let usage = self.history.usage(from, until);
-        Ok(Report { recorded: self, scenario, period, seconds: until - from, usage, attainment })
+        let (seconds, without_gateway) = (until - from, without_gateway(trace, scenario)?);
+        Ok(Report { recorded: self, scenario, period, seconds, usage, attainment, without_gateway })
     }
+}
+
+/// An Autoscaler starts without the gateway, so a saving that needs it must be told apart.
+fn without_gateway(trace: &Trace, mut scenario: Scenario) -> anyhow::Result<Option<Outcome>> {
+    if !std::mem::take(&mut scenario.gateway) {
+        return Ok(None);
+    }
+    scenario.settings.min_replicas = scenario.settings.min_replicas.max(1);
+    let sweeps = weir_sim::compare(trace, &scenario, &[(Policy::Weir, None)], || ())?;
+    Ok(sweeps.first().map(|sweep| sweep.best().outcome.clone()))
 }
 
 /// What the fleet's histogram gained in this period, if it has buckets and gained anything.

@@ -77,6 +77,21 @@ async fn a_history_that_fits_no_replica_needs_a_profile() {
 }
 
 #[tokio::test]
+async fn the_prediction_without_the_gateway_is_given_beside_the_one_with_it() {
+    let url = serve(prometheus(&["pods"])).await;
+    let report = async |flag: &str| {
+        let arguments = format!("{PERIOD} --profile llama-8b-l40s --format json {flag}");
+        serde_json::from_str::<Value>(&simulate(&url, &arguments).await.1).unwrap()
+    };
+    let (both, alone) = (report("").await, report("--no-gateway").await);
+    for field in ["meanReplicas", "replicaSeconds", "attainment"] {
+        let expected = alone["results"][0][field].as_f64().unwrap();
+        assert_eq!(both["history"]["withoutGateway"][field], expected);
+    }
+    assert_eq!(alone["history"]["withoutGateway"], Value::Null);
+}
+
+#[tokio::test]
 async fn a_schedule_follows_the_historys_own_clock() {
     let url = serve(prometheus(&["pods"])).await;
     for (start, end, replicas) in [("21:00", "23:00", 8.0), ("00:00", "02:00", 1.0)] {
@@ -123,6 +138,7 @@ async fn wrong_flags_are_refused_before_anything_is_read() {
     for (arguments, cause) in [
         ("trace.csv", "cannot be used with"),
         ("--time-unit s", "cannot be used with"),
+        ("--service-tiers", "cannot be used with"),
         ("--since 32d", "31 days"),
         ("--since yesterday", "a duration such as 36h"),
         ("--since 2026-01-02T00:00Z --until 2026-01-01T00:00Z", "earlier than --until"),

@@ -27,6 +27,8 @@ pub(in crate::simulate) struct Report<'a> {
     pub(super) seconds: f64,
     pub(super) usage: Usage,
     pub(super) attainment: Option<f64>,
+    /// Weir's run behind a Service, if the scenario has the gateway.
+    pub(super) without_gateway: Option<Outcome>,
 }
 
 impl Report<'_> {
@@ -61,6 +63,11 @@ impl Report<'_> {
                 "medianFitError": self.fit().map(|fit| fit.median_error),
             },
             "assumed": self.assumptions(),
+            "withoutGateway": self.without_gateway.as_ref().map(|outcome| json!({
+                "meanReplicas": outcome.mean_replicas,
+                "replicaSeconds": outcome.replica_seconds,
+                "attainment": outcome.attainment,
+            })),
         })
     }
 
@@ -79,13 +86,14 @@ impl Report<'_> {
              Pods: {}. Counter resets: {}. Prompt tokens found in the cache: {:.0}%.\n\
              {source}:\n  {}\n\
              Assumed:\n  {}\n\n\
-             Predicted, on traffic rebuilt from the counters:\n{predicted}\n{}",
+             Predicted, on traffic rebuilt from the counters, {} Weir's gateway:\n{predicted}\n{}",
             whole(history.scrape_seconds),
             history.pods,
             history.restarts,
             100.0 * traffic.cached_share,
             flags(&self.scenario.profile),
             self.assumptions().join("\n  "),
+            if self.scenario.gateway { "with" } else { "without" },
             self.comparison(sweeps),
         )
     }
@@ -95,24 +103,30 @@ impl Report<'_> {
             let hours = replicas * self.seconds / 3600.0;
             let attainment =
                 attainment.map_or("unknown".to_owned(), |it| format!("{:.2}%", percent(it)));
-            format!("{name:<20} {attainment:>10}  {replicas:>8.2}  {hours:>13.1}\n")
+            let ratio = replicas / self.mean_replicas();
+            format!("{name:<34} {attainment:>10}  {replicas:>8.2}  {hours:>13.1}  {ratio:>10.2}\n")
         };
-        let mut text = format!("Side by side, {}:\n{:20} ", self.period, "");
-        text += "ATTAINMENT  REPLICAS  REPLICA-HOURS\n";
-        text += &row("what ran (measured)", self.mean_replicas(), self.attainment);
+        let mut text = format!("Side by side, {}:\n{:34} ", self.period, "");
+        text += "ATTAINMENT  REPLICAS  REPLICA-HOURS  × WHAT RAN\n";
+        text += &row("measured: what ran", self.mean_replicas(), self.attainment);
         let weir = sweeps.iter().find(|sweep| sweep.policy == Policy::Weir);
-        if let Some(Outcome { mean_replicas, attainment, .. }) = weir.map(|it| &it.best().outcome) {
-            text += &row("weir (predicted)", *mean_replicas, Some(*attainment));
-            let ratio = mean_replicas / self.mean_replicas();
-            _ = writeln!(text, "\nWeir would have used {ratio:.2}× the replica-hours.");
+        let weir = weir.map(|sweep| &sweep.best().outcome);
+        let (without, with) = match self.scenario.gateway {
+            true => (self.without_gateway.as_ref(), weir),
+            false => (weir, None),
+        };
+        for (name, outcome) in [("Weir, no gateway", without), ("Weir with its gateway", with)] {
+            if let Some(Outcome { mean_replicas, attainment, .. }) = outcome {
+                text += &row(&format!("predicted: {name}"), *mean_replicas, Some(*attainment));
+            }
         }
         if self.usage.starts > 0 {
             let starts = self.usage.starts;
             let hours = starts as f64 * self.scenario.cold_start.as_secs_f64() / 3600.0;
             _ = writeln!(
                 text,
-                "What ran counts a pod from its first scrape. Its cold starts ({starts}) would add \
-                 {hours:.2} replica-hours; the prediction includes its own."
+                "\nWhat ran counts a pod from its first scrape. Its cold starts ({starts}) would add \
+                 {hours:.2} replica-hours; a prediction includes its own."
             );
         }
         text
@@ -159,12 +173,10 @@ impl Report<'_> {
 
     /// What neither the history nor a flag can have told.
     fn assumptions(&self) -> Vec<String> {
-        let (Scenario { profile: used, cold_start, gateway, .. }, fit) =
-            (self.scenario, self.fit());
+        let (Scenario { profile: used, cold_start, .. }, fit) = (self.scenario, self.fit());
         let fitted = |test: &dyn Fn(&Fit) -> bool| fit.is_some_and(test);
         let assumptions = [
             (true, format!("a cold start of {} (--cold-start)", format_duration(cold_start))),
-            (gateway, "Weir's gateway in front of the pods (--no-gateway)".to_owned()),
             (true, "requests arrive independently between two scrapes".to_owned()),
             (
                 !self.recorded.knows_sizes,
