@@ -29,8 +29,9 @@ pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, Flaw> {
     let (mut offset, mut nearest) = (0, None::<(u64, Mismatch)>);
     for (skipped, line) in text.split_inclusive('\n').take(HEADER_WITHIN_LINES).enumerate() {
         let (rest, start) = (&text[offset..], line.trim_start());
-        if start.starts_with('{') || start.starts_with('[') && rest.trim_end().ends_with(']') {
-            return read_json(rest, layout, skipped as u64);
+        let unfenced = rest.trim_end_matches(|c: char| c.is_whitespace() || c == '`');
+        if start.starts_with('{') || start.starts_with('[') && unfenced.ends_with(']') {
+            return read_json(unfenced, layout, skipped as u64);
         }
         for separator in SEPARATORS {
             let header = reader(line, separator).into_records().next().and_then(Result::ok);

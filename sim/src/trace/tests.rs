@@ -55,6 +55,14 @@ fn a_prompts_whole_blocks_keep_their_ids_in_json_and_in_a_table() {
 }
 
 #[test]
+fn json_may_be_in_a_markdown_fence() {
+    let object = r#"{"seconds": 0, "prompt_tokens": 400, "output_tokens": 20}"#;
+    for json in [object.to_owned(), format!("[{object}]")] {
+        assert_eq!(read(&format!("```json\n{json}\n```\n")), [(0.0, 400, 20)]);
+    }
+}
+
+#[test]
 fn utf16_is_known_by_its_byte_order_mark() {
     let text = "\u{feff}seconds\tprompt_tokens\toutput_tokens\r\n0\t1\t2\r\n";
     let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
