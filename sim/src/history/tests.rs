@@ -71,7 +71,8 @@ fn stored_of_pod(trace: &Trace, scenario: &Scenario, pod: usize, pods: usize) ->
         if let Some((index, &request)) = requests.next_if(|it| it.1.arrival < alarm.min(scrape_at))
         {
             let (request, prefix) = (scenario.served(request), trace.prefix(index));
-            let job = Job { index, request, prefix, expected_output: 0, ticket: None };
+            let sender = trace.sender(index);
+            let job = Job { index, request, sender, prefix, expected_output: 0, ticket: None };
             alarm = engine.submit(job, request.arrival);
         } else if alarm < scrape_at {
             let now = alarm;
