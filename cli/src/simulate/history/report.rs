@@ -154,10 +154,12 @@ impl Report<'_> {
                 let interval = whole(history.scrape_seconds);
                 format!("bursts shorter than the {interval} between scrapes cannot be seen")
             }),
-            (fit.is_none() && traffic.cached_share > NOTABLE_CACHE_HITS).then(|| {
-                "the rebuilt prompts lack their cached part, so a given replica has less context \
-                 to hold than it really would"
-                    .to_owned()
+            (traffic.cached_share > NOTABLE_CACHE_HITS).then(|| {
+                let effect = match fit {
+                    Some(_) => "the predicted cost can be off by a fifth either way",
+                    None => "a given replica has less context to hold than it really would",
+                };
+                format!("the rebuilt prompts lack their cached part, so {effect}")
             }),
             fit.and(history.missing_steps).map(|name| {
                 format!("there is no {name}, so the fit rests on gauges and can be far off")
