@@ -70,8 +70,8 @@ bench-capacity: build ## Compare the capacity that is learned with a real engine
 bench-history: build ## Compare the cost by a Prometheus history with the cost by its trace
 	scripts/install.sh python prometheus promtool
 	rm -rf "$(TARGET)/history"
-	PYTHONPATH=e2e python -m benchmarks.history "$(TARGET)/debug" "$(TARGET)/history/replay" replay "$(DATA)"
 	PYTHONPATH=e2e python -m benchmarks.history "$(TARGET)/debug" "$(TARGET)/history/week" week
+	PYTHONPATH=e2e python -m benchmarks.history "$(TARGET)/debug" "$(TARGET)/history/replay" replay "$(DATA)"
 
 bench-weeks: ## Simulate three weeks under Weir and its peers; ROWS="keda weir" runs only those
 	scripts/install.sh python

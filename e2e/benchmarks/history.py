@@ -8,6 +8,7 @@ The trace is simulated with the engines' true profile. A recording in FOLDER is 
 
 import argparse
 import asyncio
+import itertools
 import json
 import os
 import subprocess
@@ -21,8 +22,8 @@ from benchmarks.history_recording import CASES, TRUE_PROFILE, prometheus, record
 TOLERANCE = 0.15
 WEEK_SECONDS = 7 * 86_400
 MODES = {"gateway": [], "objective": ["--objective"], "no gateway": ["--no-gateway"]}
-# With the usual two minutes, most of a short replay's cost would be its first size.
-SHORT_COLD_START = "--cold-start=20s"
+# With only the default, much of a short replay's cost would be its first size.
+COLD_STARTS = ["20s", "120s"]
 KEEP_OLD_BLOCKS = "--storage.tsdb.retention.time=100y"
 
 
@@ -35,7 +36,7 @@ def compare(label: str, history: dict[str, Any], trace: dict[str, Any]) -> bool:
     rebuilt, true = history["results"][0], trace["results"][0]
     ratio = rebuilt["replicaSeconds"] / true["replicaSeconds"]
     print(
-        f"{label:28} ran {history['history']['measured']['meanReplicas']:.2f}, "
+        f"{label:34} ran {history['history']['measured']['meanReplicas']:.2f}, "
         f"history {rebuilt['meanReplicas']:.2f} ({rebuilt['attainment']:.1%}), "
         f"trace {true['meanReplicas']:.2f} ({true['attainment']:.1%}), cost {ratio:.3f}×, "
         f"limit {history['limitReplicas'] / trace['limitReplicas']:.3f}×, "
@@ -55,11 +56,11 @@ def replay(args: argparse.Namespace) -> bool:
         source = [f"--prometheus={url}", f"--until={(folder / 'until').read_text()}"]
         for name, case in CASES.items():
             replica = [f"--engine={case.engine}", f"--max-num-seqs={case.max_sequences}"]
-            for mode, flags in MODES.items():
-                both = [*flags, f"--initial-replicas={case.pods - 1}", SHORT_COLD_START]
+            for (mode, flags), cold_start in itertools.product(MODES.items(), COLD_STARTS):
+                both = [*flags, f"--initial-replicas={case.pods - 1}", f"--cold-start={cold_start}"]
                 history = simulate(weir, *source, f"--model={name}", *both)
                 trace = simulate(weir, folder / f"{name}.csv", *TRUE_PROFILE, *replica, *both)
-                within.append(compare(f"{name}, {mode}", history, trace))
+                within.append(compare(f"{name}, {mode}, {cold_start}", history, trace))
     return all(within)
 
 
