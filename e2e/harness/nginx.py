@@ -18,7 +18,7 @@ def proxy(folder: Path, read_timeout: int) -> Iterator[str]:
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     config = folder / "nginx.conf"
     config.write_text(f"""
-        daemon off; master_process off; pid {folder}/nginx.pid;
+        daemon off; master_process off; user root; pid {folder}/nginx.pid;
         events {{}}
         http {{
             access_log off;

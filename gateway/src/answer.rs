@@ -22,7 +22,7 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    /// Events that only open an answer are held back until its first token, so that the request
+    /// Comments, and events that only open an answer, are held back until its first token, so that the request
     /// can still go elsewhere. A refusal's short body is read too, which keeps its connection usable.
     pub(crate) async fn read(response: Response<Incoming>, route: Route) -> hyper::Result<Self> {
         let is_stream = events::is_stream(response.headers());
@@ -31,11 +31,10 @@ impl Answer {
         let (mut first, mut in_body) = (Vec::new(), Reply::ServerError);
         while let Some(piece) = poll_fn(|context| response.body_mut().poll_next(context)).await? {
             first.extend_from_slice(&piece);
-            let mut events = events::parse(route, &piece).filter(|_| is_stream).peekable();
-            let has_events = events.peek().is_some();
+            let mut events = events::parse(route, &piece).filter(|_| is_stream);
             in_body = match events.find(|event| *event != Event::Structure) {
                 Some(Event::Error(data)) => Reply::of_error_event(data),
-                None if has_events && first.len() < LONGEST_HELD_BYTES => continue,
+                None if is_stream && first.len() < LONGEST_HELD_BYTES => continue,
                 _ => Reply::Good,
             };
             break;

@@ -28,7 +28,7 @@ pub(crate) struct Args {
     pub(crate) api_keys_file: Option<PathBuf>,
     /// Send a comment this often while a stream waits, so that proxies keep it open. A refusal
     /// after the first is an error event, and not a status [default: never]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = above_zero)]
     pub(crate) sse_keep_alive: Option<Duration>,
     #[command(flatten)]
     pub(crate) log: LogArgs,
@@ -55,10 +55,10 @@ pub(crate) struct Limits {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub(crate) body_timeout: Duration,
     /// How long a replica may be silent before or within a stream
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = above_zero)]
     pub(crate) stream_idle_timeout: Duration,
     /// How long a replica may take over an answer that is not streamed
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = above_zero)]
     pub(crate) response_timeout: Duration,
     /// The largest headers of an engine's answer. Each open stream holds twice this
     #[arg(long, value_name = "BYTES", default_value_t = 2 << 10)]
@@ -69,8 +69,8 @@ pub(crate) struct Limits {
     pub(crate) max_connections: usize,
 }
 
-fn timeout(text: &str) -> anyhow::Result<Duration> {
-    let timeout = humantime::parse_duration(text)?;
-    anyhow::ensure!(!timeout.is_zero(), "it must be above 0; for no limit, give a day");
-    Ok(timeout)
+fn above_zero(text: &str) -> anyhow::Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    anyhow::ensure!(!duration.is_zero(), "it must be above 0; for never, give a day");
+    Ok(duration)
 }

@@ -5,6 +5,7 @@ use weir_queue::{Demand, Tier};
 
 use crate::media::MediaCosts;
 use crate::request::{Prompt, Summary};
+use crate::route::Route;
 use crate::usage::Usage;
 
 /// The gauge drives the scaler, and `max_tokens` and `n` are whatever a client says.
@@ -54,6 +55,7 @@ impl Estimator {
             bytes,
             conversation: request.conversation,
             tier: request.tier,
+            only_tokenizes: request.route == Route::Tokenizer,
             ..Demand::default()
         }
     }

@@ -38,6 +38,10 @@ pub(crate) fn parse(route: Route, piece: &[u8]) -> impl Iterator<Item = Event<'_
     })
 }
 
+pub(crate) fn is_only_comments(piece: &[u8]) -> bool {
+    piece.split(|byte| *byte == b'\n').all(|line| matches!(line.trim_ascii(), [] | [b':', ..]))
+}
+
 fn classify<'a>(route: Route, name: Option<&'a str>, data: &'a [u8]) -> Event<'a> {
     #[derive(Deserialize)]
     struct Typed<'a> {

@@ -81,6 +81,7 @@ pub(crate) async fn forward(
     let mut failures = Failures::default();
     loop {
         let offer = place.offer(gateway.limits.max_queue_wait).await?;
+        let failures_before = failures.count;
         // Boxed, so that a request which only waits is small.
         let (setback, cause) = match Box::pin(attempt(&gateway, &place, &outgoing, offer)).await {
             Ok(answer) => match failures.judge(answer.reply, &place, offer.engine) {
@@ -107,6 +108,9 @@ pub(crate) async fn forward(
                 return Err(Refusal::ReplicasFailed(failures.count));
             }
             place.queue.metrics.retries.inc();
+        }
+        if failures.count > failures_before {
+            place.lose_attempt();
         }
         place.put_back(setback);
     }

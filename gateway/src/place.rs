@@ -24,6 +24,8 @@ pub(crate) struct Place {
     key_name: Option<Arc<str>>,
     ticket: Ticket,
     arrived: Instant,
+    /// On replicas that then failed, which is no part of its time in line.
+    time_lost: Duration,
     turn: Turn,
     /// The replica that has it, and since when.
     placed: Option<(SocketAddr, Instant)>,
@@ -42,6 +44,7 @@ impl Place {
             key_name,
             ticket,
             arrived,
+            time_lost: Duration::ZERO,
             turn,
             placed: None,
             has_begun: false,
@@ -56,7 +59,7 @@ impl Place {
     pub(crate) async fn offer(&mut self, max_wait: Duration) -> Result<Offer, Refusal> {
         // Or a replica that always has room and always fails would have it for ever.
         let time_left = max_wait
-            .checked_sub(self.arrived.elapsed())
+            .checked_sub(self.arrived.elapsed() - self.time_lost)
             .or(self.placed.is_none().then_some(Duration::ZERO));
         self.placed = None;
         let turn = match time_left {
@@ -77,6 +80,11 @@ impl Place {
         };
         self.outcome = outcome;
         Err(refusal)
+    }
+
+    /// Its replica was lost with the request on it, which may happen only a few times.
+    pub(crate) fn lose_attempt(&mut self) {
+        self.time_lost += self.placed.map_or(Duration::ZERO, |(_, since)| since.elapsed());
     }
 
     pub(crate) fn put_back(&mut self, setback: Setback) {

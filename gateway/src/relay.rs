@@ -71,7 +71,10 @@ struct Relay {
 
 impl Relay {
     fn pass(&mut self, piece: Bytes) -> Bytes {
-        self.last_piece = Instant::now();
+        // An engine that hangs may still send comments.
+        if !self.rest.is_stream || !events::is_only_comments(&piece) {
+            self.last_piece = Instant::now();
+        }
         self.place.usage.scan(&piece);
         if self.rest.is_stream {
             events::parse(self.place.route(), &piece).for_each(|event| self.follow(event));

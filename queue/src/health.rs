@@ -7,11 +7,16 @@
 //! ```
 //!
 //! Failing at once makes a replica look idle, so without this it would be sent everything. An error
-//! before the first byte counts only once another replica has served the same request.
+//! before the first byte counts only once another replica has served the same request. One in
+//! mid-answer cannot be tried elsewhere, so where the peers often have those too, it takes a longer run.
 
 use std::time::{Duration, Instant};
 
-const FAILURES_TO_SUSPECT: u32 = 3;
+const FAILURES_TO_SUSPECT: f64 = 3.0;
+/// A run of failures must also be this unlikely, at the share that the best of the peers has.
+const CHANCE_OF_RUN: f64 = 1e-4;
+/// That share is over about a hundred answers.
+const DECAY: f64 = 0.99;
 /// The pause between probes doubles from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
@@ -25,6 +30,9 @@ pub(crate) struct Health {
     failures: u32,
     first_error: Option<Instant>,
     last_served: Option<Instant>,
+    /// Decaying counts, up to its last whole answer.
+    past_failures: f64,
+    past_answers: f64,
     /// A client that repeats a request which breaks any replica must not break this one's record.
     pub(crate) failed_conversation: Option<u64>,
     probe: Option<Probe>,
@@ -37,9 +45,30 @@ struct Probe {
     pause: Duration,
 }
 
+/// How a sound replica has done.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record {
+    last_served: Instant,
+    failure_share: f64,
+}
+
+impl Record {
+    pub(crate) fn best(self, other: Self) -> Self {
+        Self {
+            last_served: self.last_served.max(other.last_served),
+            failure_share: self.failure_share.min(other.failure_share),
+        }
+    }
+}
+
 impl Health {
     pub(crate) fn served(&mut self, now: Instant) {
-        *self = Self { last_served: Some(now), ..Self::default() };
+        *self = Self {
+            last_served: Some(now),
+            past_failures: DECAY * self.past_failures + f64::from(self.failures),
+            past_answers: DECAY * self.past_answers + 1.0,
+            ..Self::default()
+        };
     }
 
     /// The request may be to blame.
@@ -48,15 +77,16 @@ impl Health {
         self.first_error.get_or_insert(now);
     }
 
-    /// One of its errors is held against it. `peers_served` is the latest `sound_at` of the others.
-    pub(crate) fn blame(&mut self, peers_served: Option<Instant>, now: Instant) {
+    /// One of its errors is held against it.
+    pub(crate) fn blame(&mut self, peers: Option<Record>, now: Instant) {
         if self.failures >= self.errors {
             return;
         }
         self.failures += 1;
-        self.is_ejected |= self.is_suspect() && peers_served > self.first_error;
-        if self.failures == FAILURES_TO_SUSPECT {
-            self.probe = Some(Probe { due: now + FIRST_PAUSE, pause: FIRST_PAUSE });
+        self.is_ejected |= self.is_suspect() && peers.map(|it| it.last_served) > self.first_error;
+        let usual_run = peers.map_or(0.0, |peers| CHANCE_OF_RUN.log(peers.failure_share));
+        if f64::from(self.failures) >= usual_run.max(FAILURES_TO_SUSPECT) {
+            self.probe.get_or_insert(Probe { due: now + FIRST_PAUSE, pause: FIRST_PAUSE });
         }
     }
 
@@ -67,9 +97,11 @@ impl Health {
         }
     }
 
-    /// When it last served, if it has not been suspect since.
-    pub(crate) fn sound_at(&self) -> Option<Instant> {
-        self.last_served.filter(|_| !self.is_suspect())
+    /// `None` unless it has served, and has not been suspect since.
+    pub(crate) fn record(&self) -> Option<Record> {
+        let last_served = self.last_served.filter(|_| !self.is_suspect())?;
+        let failure_share = self.past_failures / (self.past_failures + self.past_answers);
+        Some(Record { last_served, failure_share })
     }
 
     pub(crate) fn is_suspect(&self) -> bool {

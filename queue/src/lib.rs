@@ -143,7 +143,8 @@ impl Pool {
         let prefill = |demand: &Demand| self.prefill_price.time(demand);
         let Next { ticket, request, gives_way } = waiting.next(objective.as_ref(), prefill, now)?;
         let gives_way = gives_way || tier == Tier::Flex;
-        let has_room = |replica: &Replica| replica.has_room(&self.shape, tier, gives_way, now);
+        let has_room =
+            |replica: &Replica| replica.has_room(&self.shape, &request.demand, gives_way, now);
         let place = routing::choose(&self.replicas.0, request, &self.homes, has_room, now)?;
 
         let replica = &mut self.replicas.0[place];
@@ -202,7 +203,10 @@ impl Pool {
     pub fn put_back(&mut self, ticket: Ticket, setback: Setback, now: Instant) {
         let Some((mut request, engine)) = self.placed.remove(&ticket) else { return };
         let may_be_its_own_fault = request.was_refused && self.deferred.count() < deferred::FEW;
+        // Only Weir's engine judges by its queue alone. vLLM is always too busy for a large batch.
+        let admits = self.replicas.find(engine).is_some_and(|replica| replica.admits());
         let setback = match setback {
+            Setback::Full if may_be_its_own_fault && !admits => Setback::Declined,
             Setback::Declined if !may_be_its_own_fault => Setback::Full,
             setback => setback,
         };
@@ -248,11 +252,11 @@ impl Pool {
         self.waiting[ticket.tier as usize].contains(ticket) || self.deferred.contains(ticket)
     }
 
-    /// The request to refuse when the queue is full: the newest of the tenant that holds most, in
-    /// the tier that holds most.
+    /// The request to refuse when the queue is full: the newest of the tenant that holds most in
+    /// one tier.
     pub fn first_to_refuse(&self, resource: Resource) -> Option<Ticket> {
-        let tier = self.waiting.iter().max_by_key(|tier| resource.held_by(&tier.backlog()))?;
-        tier.last_of_largest(resource)
+        let largest = self.waiting.iter().filter_map(|tier| tier.largest_holder(resource));
+        largest.max().map(|(_, ticket)| ticket)
     }
 
     /// How long the oldest request of this one's tenant and tier has waited.
@@ -323,7 +327,9 @@ impl Pool {
         let Demand { sequences, decode_tokens, .. } = request.demand;
         let mut extra_tokens = 0;
         if let Ending::Served { output_tokens } = ending {
-            self.replicas.health(engine, |health| health.served(now));
+            if !request.demand.only_tokenizes {
+                self.replicas.health(engine, |health| health.served(now));
+            }
             let generated =
                 output_tokens.map_or(decode_tokens, |each| each.saturating_mul(sequences));
             extra_tokens = generated.min(u32::MAX.into()) as i64 - decode_tokens as i64;

@@ -118,11 +118,15 @@ impl Replica {
         self.endpoint.engine
     }
 
+    pub(crate) fn admits(&self) -> bool {
+        self.endpoint.admits
+    }
+
     /// A request that `gives_way` is not sent to wait in an engine.
     pub(crate) fn has_room(
         &self,
         shape: &Shape,
-        tier: Tier,
+        demand: &Demand,
         gives_way: bool,
         now: Instant,
     ) -> bool {
@@ -134,7 +138,7 @@ impl Replica {
         };
         self.ready
             && (self.endpoint.admits || has_place())
-            && (tier != Tier::Flex || self.flex_limit.has_room(&self.in_flight))
+            && (demand.tier != Tier::Flex || self.flex_limit.has_room(&self.in_flight, demand))
             && self.pace.closed_until(now).is_none()
             && (!gives_way || self.spare_pace.closed_until(now).is_none())
             && self.health.closed_until(now).is_none()

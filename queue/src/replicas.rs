@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use crate::health::Health;
+use crate::health::{Health, Record};
 use crate::pace::Setback;
 use crate::replica::{Endpoint, Replica};
 use crate::request::Request;
@@ -57,8 +57,8 @@ impl Replicas {
     /// Holds an error against the replica that made it.
     pub(crate) fn blame(&mut self, engine: SocketAddr, now: Instant) {
         let peers = self.ready().filter(|peer| peer.address() != engine);
-        let peers_served = peers.filter_map(|peer| peer.health.sound_at()).max();
-        self.health(engine, |health| health.blame(peers_served, now));
+        let peers = peers.filter_map(|peer| peer.health.record()).reduce(Record::best);
+        self.health(engine, |health| health.blame(peers, now));
         self.keep_some_in_rotation();
     }
 

@@ -78,6 +78,8 @@ pub struct Demand {
     pub streamed: bool,
     pub tenant: Tenant,
     pub tier: Tier,
+    /// It does not run the model, so its success says nothing of a replica's health.
+    pub only_tokenizes: bool,
 }
 
 impl Demand {

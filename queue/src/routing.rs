@@ -92,7 +92,7 @@ impl Doubt {
         let conversation = request.demand.conversation.map(|conversation| conversation.key);
         if request.failed_on.contains(&replica.address()) {
             Self::FailedThisRequest
-        } else if health.is_probe_due(now) && !is_retry {
+        } else if health.is_probe_due(now) && !is_retry && !request.demand.only_tokenizes {
             Self::ProbeIsDue
         } else if health.is_suspect()
             || conversation.is_some() && conversation == health.failed_conversation

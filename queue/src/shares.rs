@@ -23,7 +23,7 @@ pub enum Resource {
 impl Resource {
     const ALL: [Self; 2] = [Self::Tokens, Self::Bytes];
 
-    pub fn held_by(self, backlog: &Backlog) -> u64 {
+    fn held_by(self, backlog: &Backlog) -> u64 {
         match self {
             Self::Tokens => backlog.tokens(),
             Self::Bytes => backlog.bytes,
@@ -148,10 +148,10 @@ impl FairQueue {
         self.index.backlog
     }
 
-    /// The newest request of the tenant that holds most.
-    pub(crate) fn last_of_largest(&self, resource: Resource) -> Option<Ticket> {
-        let (_, tenant) = self.index.by_holding[resource as usize].last()?;
-        self.shares.get(tenant)?.waiting.newest()
+    /// The most that one tenant holds, and its newest request.
+    pub(crate) fn largest_holder(&self, resource: Resource) -> Option<(u64, Ticket)> {
+        let (held, tenant) = self.index.by_holding[resource as usize].last()?;
+        Some((*held, self.shares.get(tenant)?.waiting.newest()?))
     }
 
     pub(crate) fn longest_wait_of(&self, tenant: u64, now: Instant) -> Duration {

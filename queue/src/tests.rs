@@ -332,6 +332,7 @@ fn happening() -> impl Strategy<Value = Happening> {
             conversation: conversation.map(|(key, continued)| Conversation { key, continued }),
             tenant: Tenant::new(tenant),
             tier: if is_flex { Tier::Flex } else { Tier::Default },
+            only_tokenizes: false,
         });
     let setback = prop::sample::select(vec![
         Setback::Full,
@@ -410,7 +411,7 @@ proptest! {
                 prop_assert!(!ahead.any(should_go_first));
             }
             let Bench { pool, now } = &bench;
-            let room = pool.replicas.0.iter().any(|replica| replica.has_room(&pool.shape, Tier::Default, false, *now));
+            let room = pool.replicas.0.iter().any(|replica| replica.has_room(&pool.shape, &tokens(100), false, *now));
             prop_assert!(pool.waiting[0].backlog().requests == 0 || !room, "a request waits beside a free replica");
             prop_assert_eq!(pool.backlog().requests as usize + pool.placed.len(), alive.len());
             assert_totals_match_a_recount(pool);

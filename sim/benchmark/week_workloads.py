@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write week-long workloads in real time, from the customers of three production models.
 
-Each file takes about 300 MB. docs/benchmark.md says what in them is real, and what DATA holds.
+Each file takes about 450 MB. docs/benchmark.md says what in them is real, and what DATA holds.
 """
 
 import argparse
@@ -27,21 +27,23 @@ def write_week(data: Path, out: Path, mean_rate: float, backwards: bool, days: f
     customers, rng = json.loads(data.read_text()), np.random.default_rng(2 if backwards else 1)
     kept = mean_rate / sum(np.mean(customer["rate"]) for customer in customers)
     parts = []
-    for customer in customers:
+    for rank, customer in enumerate(customers):
         # Keeping a share of a customer's requests takes as much of its burstiness away.
         dispersion = 1 + kept * (customer["cv"] ** 2 - 1)
         rates = kept * np.array(customer["rate"])
         times = arrivals(rates[::-1] if backwards else rates, dispersion, rng)
         sizes = [rng.choice(customer[kind], len(times)) for kind in ("prompt", "output")]
-        parts.append((times, *sizes))
+        parts.append((times, *sizes, np.full(len(times), rank)))
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(columns[0], kind="stable")[: np.count_nonzero(columns[0] < days * 86_400)]
+    # The data does not say who could wait. That every third customer could is an assumption.
+    senders = [f"t{n},{'flex' if n % 3 == 1 else 'default'}" for n in range(len(customers))]
     unfinished = out.with_suffix(".part")
     with open(unfinished, "w") as file:
-        file.write("seconds,prompt_tokens,output_tokens\n")
+        file.write("seconds,prompt_tokens,output_tokens,tenant,service_tier\n")
         for chunk in np.array_split(order, 100):
             rows = zip(*(column[chunk].tolist() for column in columns), strict=True)
-            file.writelines(f"{t:.3f},{p},{o}\n" for t, p, o in rows)
+            file.writelines(f"{t:.3f},{p},{o},{senders[n]}\n" for t, p, o, n in rows)
     unfinished.rename(out)
 
 

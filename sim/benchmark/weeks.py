@@ -42,6 +42,7 @@ RETRIES = f"{WEIR} --client-timeout 60s --client-retries 2"
 ROWS = {
     "keda": KEDA,
     "weir": WEIR,
+    "flex": f"{WEIR} --service-tiers",
     "order-of-arrival": f"{WEIR} --max-late-wait 0s",
     "no-objective": "--policy weir",
     "95%": f"{WEIR} --goal 95%",
@@ -66,10 +67,17 @@ class Result:
     p999_seconds: float
     longest_wait_seconds: float
     failed: float
+    flex: str
+    """The share that began in time, and the 99th percentile of their waits."""
 
     def __str__(self) -> str:
         # Rounded down, so that a miss never reads as the goal.
         return f"{self.replicas:.2f} ({int(self.attainment * 1e4) / 1e4:.2%})"
+
+
+def flex_cell(flex: Mapping[str, float]) -> str:
+    p99 = flex["p99TimeToFirstTokenSeconds"] or float("inf")
+    return f"{int(flex['attainment'] * 1e4) / 1e4:.2%} ({p99:.0f} s)"
 
 
 def simulate(
@@ -87,6 +95,7 @@ def simulate(
         best["p999TimeToFirstTokenSeconds"] or float("inf"),
         best["longestWaitSeconds"],
         best["failed"],
+        flex_cell(best["flex"]) if "flex" in best else "",
     )
 
 
@@ -102,6 +111,7 @@ def table_row(name: str, results: list[Result], first: list[Result]) -> str:
         ", ".join(f"{result.p999_seconds:.0f}" for result in results),
         ", ".join(f"{result.longest_wait_seconds:.0f}" for result in results),
         ", ".join(f"{result.failed:.4%}" for result in results),
+        ", ".join(result.flex for result in results if result.flex),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -113,8 +123,8 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW")
     args, extra = parser.parse_known_args()
     weeks = " | ".join(f"{week.name}, {week.cold_start} start" for week in WEEKS)
-    print(f"| | {weeks} | Cost | 99.9th percentile, s | Longest wait, s | Failed |")
-    print("|---" * (len(WEEKS) + 5) + "|", flush=True)
+    print(f"| | {weeks} | Cost | 99.9th percentile, s | Longest wait, s | Failed | Flex |")
+    print("|---" * (len(WEEKS) + 6) + "|", flush=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         options = {row: " ".join([ROWS[row], *extra]) for row in args.rows}
         runs = {

@@ -16,6 +16,7 @@ const OPENING_BLOCKS: usize = 2;
 /// The gateway's default, which the law plans flex work by. Here no request is refused for it.
 pub const MAX_QUEUE_WAIT: Duration = Duration::from_mins(10);
 
+static ONE: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("ONE").is_ok());
 pub(crate) struct Gateway<'a> {
     pool: Pool,
     waiting: FxHashMap<Ticket, Job<'a>>,
@@ -58,8 +59,9 @@ impl<'a> Gateway<'a> {
             sequences: 1,
             bytes: 0,
             streamed: self.streamed,
-            tenant: Tenant::new(job.sender.tenant.into()),
+            tenant: Tenant::new(if *ONE { 0 } else { job.sender.tenant.into() }),
             tier: job.sender.tier,
+            only_tokenizes: false,
             conversation: job
                 .prefix
                 .get(OPENING_BLOCKS - 1)

@@ -112,13 +112,26 @@ async fn a_request_with_no_byte_leaves_a_replica_that_loses_ready_but_not_one_th
 
 #[tokio::test]
 async fn a_request_on_replicas_that_never_answer_ends() {
-    let flags = "--stream-idle-timeout 100ms --response-timeout 100ms";
-    let (_cluster, gateway, _engine) = setup(1, flags).await;
-    for stream in [true, false] {
-        let body = json!({"model": "chat", "stream": stream});
-        let answer = gateway.post("/v1/completions").json(&body).send().await.unwrap();
-        assert_eq!(refusal(answer).await, "502 replica_failed");
+    // The time on a replica is not time in line.
+    let flags = "--stream-idle-timeout 2s --response-timeout 2s --max-queue-wait 1900ms";
+    let (_cluster, gateway, _engine) = setup(6, flags).await;
+    let send = |stream: bool| {
+        gateway.post("/v1/completions").json(&json!({"model": "chat", "stream": stream})).send()
+    };
+    for answer in futures::future::join_all([true, false].map(send)).await {
+        assert_eq!(refusal(answer.unwrap()).await, "502 replica_failed");
     }
+}
+
+#[tokio::test]
+async fn an_engines_comments_are_no_sign_of_life_before_a_token_or_after_one() {
+    let (_cluster, gateway, mut engine) = setup(2, "--stream-idle-timeout 2s").await;
+    let answer = gateway.ask("chat");
+    engine.call().await.stream().only_comment().await;
+    let stream = engine.call().await.stream();
+    stream.send(TOKEN);
+    stream.only_comment().await;
+    assert!(answer.await.unwrap().text().await.unwrap().contains("replica_failed"));
 }
 
 #[tokio::test]

@@ -131,11 +131,13 @@ async fn a_stream_is_timed_to_its_first_token_and_not_to_a_keep_alive() {
         let answer = bench.ask("", true);
         let stream = bench.engine.call().await.stream();
         stream.send(first);
-        let answer = answer.await.unwrap();
+        if first == TOKEN {
+            eventually("the token is there", async || answer.is_finished()).await;
+        }
         pass(DEADLINE).await;
         [TOKEN, DONE].into_iter().for_each(|piece| stream.send(piece));
         drop(stream);
-        assert_eq!(answer.text().await.unwrap(), [first, TOKEN, DONE].concat());
+        assert_eq!(answer.await.unwrap().text().await.unwrap(), [first, TOKEN, DONE].concat());
         bench.expect([1 + late, late, 0]).await;
     }
     assert!(bench.gateway.load().await.counts_outcomes);

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 use weir_metrics::{Load, Reading};
 
-use crate::support::{FakeCluster, Gateway, PATIENCE, model, pod, serve};
+use crate::support::{FakeCluster, Gateway, PATIENCE, eventually, model, pod, serve};
 
 pub(crate) const TOKEN: &str = "data: {}\n\n";
 pub(crate) const DONE: &str = "data: [DONE]\n\n";
@@ -97,6 +97,11 @@ impl Call {
 impl Stream {
     pub(crate) fn send(&self, piece: &'static str) {
         self.0.send(Ok(piece)).unwrap();
+    }
+
+    /// Until the gateway gives up on it.
+    pub(crate) async fn only_comment(self) {
+        eventually("it is abandoned", async || self.0.send(Ok(": ping\n\n")).is_err()).await;
     }
 
     /// Drops the connection, as a crash does.

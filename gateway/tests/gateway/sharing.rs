@@ -35,8 +35,11 @@ async fn a_light_key_passes_600_requests_of_another_through_either_of_two_gatewa
     let ((first, _keys), (second, _same)) = (keyed(&cluster, "").await, keyed(&cluster, "").await);
     let heavy = send_many(600, || first.completion("chat").bearer_auth("sk-search"));
     let begun = || heavy.iter().filter(|answer| answer.is_finished()).count();
-    let all_came =
-        async || first.held("chat").await.counters.is_some_and(|it| it.arrived.requests == 600.0);
+    // Until its first refusals are back, a gateway offers more than an engine takes.
+    let all_came = async || {
+        let held = first.held("chat").await;
+        held.counters.is_some_and(|it| it.arrived.requests == 600.0) && held.requests_in_flight < 24.0
+    };
     eventually("the backlog is there", all_came).await;
 
     for gateway in [&first, &second] {

@@ -92,6 +92,34 @@ fn replicas_that_all_cut_their_streams_are_not_ejected() {
 }
 
 #[test]
+fn requests_that_often_break_in_mid_answer_anywhere_eject_no_replica() {
+    let mut bench = Bench::with(3, true);
+    for round in 0..300u32 {
+        bench.now += LATER;
+        let running = [(); 3].map(|()| bench.start(tokens(100)).0);
+        for (replica, ticket) in (0..).zip(running) {
+            // Runs of up to six, at different times.
+            let is_broken =
+                [1, 0, 1, 1, 0, 0, 1, 1, 1, 1, 1, 1, 0, 0][(round + replica) as usize % 14] == 1;
+            if is_broken {
+                bench.pool.broke(ticket, bench.now);
+            }
+            bench.pool.leave(ticket, if is_broken { Ending::Failed } else { SERVED }, bench.now);
+        }
+        assert_eq!(bench.ejected(), [], "{round}");
+    }
+}
+
+#[test]
+fn a_request_for_the_tokenizer_is_no_probe() {
+    let mut bench = Bench::with_first_ejected(2);
+    bench.now += Duration::from_secs(16);
+    let (ticket, engine) = bench.start(Demand { only_tokenizes: true, ..tokens(1) });
+    bench.pool.leave(ticket, SERVED, bench.now);
+    assert_eq!((engine, bench.ejected()), (address(2), vec![address(1)]));
+}
+
+#[test]
 fn without_traffic_an_ejection_lapses() {
     let mut bench = Bench::with_first_ejected(2);
     bench.now += Duration::from_mins(3);
@@ -100,13 +128,15 @@ fn without_traffic_an_ejection_lapses() {
 
 #[test]
 fn a_request_that_engines_keep_declining_waits_out_of_line() {
-    let mut bench = Bench::with(1, true);
-    let declined = bench.hold(1)[0];
-    for _ in 0..2 {
-        assert_eq!(bench.fill(), 1);
-        bench.pool.put_back(declined, Setback::Declined, bench.now);
+    for (admits, setback) in [(true, Setback::Declined), (false, Setback::Full)] {
+        let mut bench = Bench::with(1, admits);
+        let declined = bench.hold(1)[0];
+        for _ in 0..2 {
+            assert_eq!(bench.fill(), 1);
+            bench.pool.put_back(declined, setback, bench.now);
+        }
+        let next = bench.hold(1)[0];
+        assert!(matches!(bench.offers()[..], [(ticket, _)] if ticket == next));
+        assert_eq!(bench.fill(), 1, "it is tried again in time");
     }
-    let next = bench.hold(1)[0];
-    assert!(matches!(bench.offers()[..], [(ticket, _)] if ticket == next));
-    assert_eq!(bench.fill(), 1, "it is tried again in time");
 }

@@ -100,9 +100,11 @@ fn the_request_to_refuse_is_the_newest_of_the_tenant_that_holds_most() {
     let mut bench = Bench::with(0, true);
     let wordy = bench.join_many(3, of(1, tokens(1000)));
     let bulky = bench.join_many(9, of(2, Demand { bytes: 1 << 20, ..tokens(10) }));
-    bench.join_many(1, of(3, tokens(100)));
+    (3..50).for_each(|light| _ = bench.join_many(1, of(light, tokens(100))));
     assert_eq!(bench.pool.first_to_refuse(Resource::Tokens), wordy.last().copied());
     assert_eq!(bench.pool.first_to_refuse(Resource::Bytes), bulky.last().copied());
+    let patient = bench.join_many(4, flex(tokens(1000)));
+    assert_eq!(bench.pool.first_to_refuse(Resource::Tokens), patient.last().copied());
 }
 
 #[test]
@@ -138,6 +140,17 @@ fn flex_leaves_a_reserve_of_sequences_and_of_kv_cache() {
             assert_eq!(bench.start(tokens(100)).0.tier, Tier::Default);
         }
     }
+}
+
+#[test]
+fn a_flex_batch_waits_until_it_fits_or_is_the_only_flex_work() {
+    let mut bench = Bench::with(1, true);
+    let (first, _) = bench.start(flex(tokens(100)));
+    bench.pool.observe(address(1), Some(&Reading { max_sequences: Some(16.0), ..counts(1, 0) }));
+    bench.join_many(1, flex(Demand { sequences: 14, ..tokens(100) }));
+    assert_eq!(bench.fill(), 0);
+    bench.pool.leave(first, Ending::Cancelled, bench.now);
+    assert_eq!(bench.fill(), 1);
 }
 
 #[test]
