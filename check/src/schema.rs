@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_engines::Engine;
 use weir_engines::names::{Presence, is_added_by_sidecar};
-use weir_metrics::catalogue::{Kind, Spec, sidecar};
+use weir_metrics::catalogue::{Kind, Spec, engine, sidecar};
 use weir_metrics::exposition::{Exposition, MetricType};
 
 /// Labels that Prometheus, its operator, or common relabelling adds to a target's series.
@@ -101,9 +101,25 @@ impl Schema {
         }
     }
 
-    /// Adds all that Weir's sidecar can add to an engine's metrics.
+    /// Adds what Weir's sidecar can add to the metrics of the engines that it speaks for.
     pub fn add_sidecar(&mut self) {
-        sidecar::ADDED.iter().chain(sidecar::ALL).for_each(|spec| self.add_from_sidecar(spec));
+        let tells_cache_use = self.tells_cache_use();
+        let specs = sidecar::ADDED.iter().chain(sidecar::ALL);
+        specs
+            .filter(|spec| tells_cache_use || spec.name != engine::KV_CACHE_USAGE.name)
+            .for_each(|spec| self.add_from_sidecar(spec));
+    }
+
+    /// Whether one of its engines says how full its cache is. If it has no engine, any may.
+    fn tells_cache_use(&self) -> bool {
+        let is_here = |it: &Engine| *it != Engine::Weir && self.speaks_for(it.dialect().prefix);
+        let mut engines = Engine::ALL.into_iter().filter(is_here).peekable();
+        engines.peek().is_none()
+            || engines.any(|it| match it {
+                Engine::Tei => false,
+                Engine::LlamaCpp => self.series("llamacpp:kv_cache_usage_ratio").is_some(),
+                Engine::Vllm | Engine::Sglang | Engine::Tgi | Engine::Weir => true,
+            })
     }
 
     /// Adds a gauge or a counter of the sidecar's. It says nothing of other names with its prefix.

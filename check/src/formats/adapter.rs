@@ -1,10 +1,11 @@
 //! The rules of prometheus-adapter, in its own file or in its chart's values.
 
 use super::{AdapterRule, Api, Reader, Surroundings, place};
-use crate::promql::Setting;
+use crate::promql::{Setting, is_adapter_variable};
 use crate::tree::Node;
 
-const SERIES: &str = ".Series";
+/// A longer name is not copied to each `<<.Series>>`.
+const LONGEST_SERIES: usize = 253;
 
 /// Reads a rule, if the node is one.
 pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
@@ -14,13 +15,19 @@ pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surrounding
     let (template, matches) = (node.at("name.as"), node.at("name.matches"));
     let place = around.within(place("adapter rule", template));
     let first = reader.contents.queries.len();
-    reader.query(node.get("seriesQuery"), &place, Setting { is_prometheus: true, threshold: None });
+    let setting = Setting { is_prometheus: true, threshold: None };
+    let series = reader.query(node.get("seriesQuery"), &place, setting).and_then(|located| {
+        let name = &located.query.only_selector().filter(|it| !it.is_pattern)?.name.text;
+        (name.len() <= LONGEST_SERIES).then(|| name.clone())
+    });
     // It is a Go template, so a failure to parse may be ours.
-    if let Some(located) = reader.query(node.get("metricsQuery"), &place, Setting::default()) {
+    let setting = Setting { is_prometheus: false, threshold: Some(AdapterRule::ANY_TARGET) };
+    if let Some(located) = reader.query(node.get("metricsQuery"), &place, setting) {
         for selector in &mut located.query.selectors {
-            let variable =
-                selector.name.text.strip_prefix("<<").and_then(|it| it.strip_suffix(">>"));
-            selector.is_rules_series = variable.is_some_and(|it| it.trim() == SERIES);
+            selector.is_rules_series = is_adapter_variable(&selector.name.text, ".Series");
+            if let (true, Some(series)) = (selector.is_rules_series, &series) {
+                selector.name.text.clone_from(series);
+            }
         }
     }
     let filters = node.get("seriesFilters").items().iter().flat_map(|filter| {

@@ -3,7 +3,7 @@
 //! A metric is known by its shape, so it is found in Helm values and other makers' resources too.
 
 use super::{Api, Naming, Reader, Surroundings, google, keda};
-use crate::promql::Setting;
+use crate::promql::{Query, Setting};
 use crate::tree::Node;
 
 pub(super) const NOT_AN_ENGINES: &str = "a measure that does not come from an engine";
@@ -127,15 +127,22 @@ pub(super) fn api_name(
     reader.names_within(name, [part], place, threshold);
 }
 
-/// A name, or `function(name{label=value})`, which only looks like PromQL.
+/// A name, or each name in a query that may only look like PromQL, as `avg(name{label=value})` does.
 pub(super) fn relayed(reader: &mut Reader<'_>, node: &Node<'_>, place: &str) {
-    let Some(scalar) = node.scalar() else { return };
-    let head = scalar.text.split(['{', '[', ')']).next().unwrap_or_default().trim_end();
-    let name = head.rsplit('(').next().unwrap_or_default().trim_start();
-    if !name.is_empty() {
-        let part = head.len() - name.len()..head.len();
-        reader.names_within(scalar, [(part, Naming::Relayed)], place, None);
+    let Some(scalar) = node.scalar().filter(|it| !it.text.trim().is_empty()) else { return };
+    if !scalar.text.contains(|c: char| c.is_whitespace() || "({[".contains(c)) {
+        return reader.names_within(scalar, [(0..scalar.text.len(), Naming::Relayed)], place, None);
     }
+    let query = Query::parse(&scalar.text, Setting::default());
+    // Either side of an `or` may be absent.
+    let needed: Vec<_> = (0..query.selectors.len())
+        .filter(|&index| query.alternatives_to(index).next().is_none())
+        .map(|index| (query.selectors[index].name.span.clone(), Naming::Relayed))
+        .collect();
+    if needed.is_empty() || needed.len() < query.selectors.len() {
+        reader.unjudged(scalar, place, "a query that a scaler reads in its own way");
+    }
+    reader.names_within(scalar, needed, place, None);
 }
 
 /// A plain number, or Kubernetes's `800m`.

@@ -84,7 +84,7 @@ pub(crate) enum Naming {
 }
 
 /// Where an HPA asks for a metric.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Api {
     Custom,
     External,
@@ -102,4 +102,10 @@ pub(crate) struct AdapterRule {
     pub matches: Option<Fragment>,
     /// `name.as`.
     pub template: String,
+}
+
+impl AdapterRule {
+    /// Stands for an HPA's target in a `metricsQuery`. A selector has it as its threshold if its
+    /// values reach the HPA unscaled.
+    pub(crate) const ANY_TARGET: f64 = f64::NEG_INFINITY;
 }

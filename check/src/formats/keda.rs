@@ -1,7 +1,7 @@
 //! The triggers of KEDA's ScaledObjects and ScaledJobs.
 
 use super::autoscalers::{NOT_AN_ENGINES, quantity, relayed};
-use super::{Reader, Surroundings, google, place};
+use super::{Reader, Surroundings, google, other_scalers, place};
 use crate::promql::Setting;
 use crate::tree::Node;
 
@@ -33,6 +33,11 @@ fn trigger(reader: &mut Reader<'_>, trigger: &Node<'_>, around: Surroundings<'_>
         // OpenTelemetry's add-on, and scalers that scrape the pods themselves.
         "external" | "external-push" | "kedify-otel" => {
             relayed(reader, settings.get("metricQuery").or(settings.get("metricName")), &place);
+            for (key, value) in settings.entries() {
+                if key != "metricQuery" && other_scalers::is_query_key(key) {
+                    relayed(reader, value, &place);
+                }
+            }
         }
         "metrics-api" if settings.get("format").text() == "prometheus" => {
             relayed(reader, settings.get("valueLocation"), &place);

@@ -145,20 +145,19 @@ impl Reader<'_> {
             || perses::read(self, node, around.place)
             || rules::read(self, node, around.is_prometheus)
             || self.scaling(|it| {
-                keda::read(it, node, around)
-                    || adapter::read(it, node, around)
-                    || autoscalers::read(it, node, around)
+                adapter::read(it, node, around) || autoscalers::read(it, node, around)
             });
-        self.contents.is_relevant |= is_known || is_container(node);
+        let has_triggers = self.scaling(|it| keda::read(it, node, around));
+        self.contents.is_relevant |= is_known || has_triggers || is_container(node);
         if !is_known {
-            self.children(node, around);
+            self.children(node, around, has_triggers);
         }
         if is_autoscaler && self.contents.size() == size {
             self.scaling(|it| autoscalers::note_unread(it, node, around));
         }
     }
 
-    fn children(&mut self, node: &Node<'_>, around: Surroundings<'_>) {
+    fn children(&mut self, node: &Node<'_>, around: Surroundings<'_>, has_triggers: bool) {
         grafana::note_unseen_source(self, node);
         let own_place = perses::place(node);
         let place = own_place.as_deref().unwrap_or(around.place);
@@ -167,7 +166,9 @@ impl Reader<'_> {
         // These hold copies, such as kubectl's last applied configuration, which may be stale.
         let has_spec = node.get("spec").exists();
         let is_copy = |key: &str| key == "metadata" || (key == "status" && has_spec);
-        for (key, child) in node.entries().iter().filter(|(key, _)| !is_copy(key)) {
+        let is_read = |key: &str| has_triggers && key == "triggers";
+        for (key, child) in node.entries().iter().filter(|(key, _)| !is_copy(key) && !is_read(key))
+        {
             let is_scaling = around.is_scaling || other_scalers::is_scaling_key(key);
             self.walk(child, Surroundings { key, place, is_prometheus, is_scaling, ..around });
         }

@@ -16,15 +16,22 @@ pub(super) fn is_scaling_key(key: &str) -> bool {
         || key.ends_with("hpa")
 }
 
+pub(super) fn is_query_key(key: &str) -> bool {
+    ends_in(key, &["query", "promql", "expr"])
+}
+
+fn ends_in(key: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| {
+        let end = key.get(key.len().saturating_sub(word.len())..);
+        end.is_some_and(|end| end.eq_ignore_ascii_case(word))
+    })
+}
+
 /// Reads a setting, if it names a metric or holds a query.
 pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
     let (key, text) = (around.key, node.text().trim());
-    let ends_in = |word: &str| {
-        let end = key.get(key.len().saturating_sub(word.len())..);
-        end.is_some_and(|end| end.eq_ignore_ascii_case(word))
-    };
-    let ends_with = |words: &[&str]| words.iter().copied().any(ends_in);
-    let is_query = ends_with(&["query", "promql", "expr"]);
+    let ends_with = |words: &[&str]| ends_in(key, words);
+    let is_query = is_query_key(key);
     let is_metric = ends_with(&["metric", "metricname", "metric_name", "metricnames"]);
     if is_query && text.split(|c| !is_name_character(c)).any(is_an_engines) {
         reader.contents.is_relevant = true;

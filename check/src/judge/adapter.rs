@@ -1,8 +1,9 @@
 //! Works out which names prometheus-adapter's rules give to HPAs, and from which series.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use regex::bytes::Regex;
+use weir_engines::names::known;
 
 use super::sheet::{Room, Sheet};
 use super::{Judge, regex};
@@ -28,7 +29,10 @@ pub(super) enum Supply {
         rule: String,
     },
     Unknown,
-    Sound,
+    Sound {
+        /// The engine's metric whose values it passes on unscaled.
+        unscaled: Option<&'static str>,
+    },
 }
 
 impl Supply {
@@ -36,7 +40,7 @@ impl Supply {
         match self {
             Self::Broken { .. } => 0,
             Self::Unknown => 1,
-            Self::Sound => 2,
+            Self::Sound { .. } => 2,
         }
     }
 }
@@ -67,11 +71,16 @@ impl<'a> GivenNames<'a> {
                 let Some(namer) = Namer::new(rule) else { continue };
                 let mut offer = Offer { document, rule, judge, query_fault: None };
                 match selection(document, rule) {
-                    Some(Selection::One(series)) => {
-                        let Some(name) = namer.name(&series.text) else { continue };
-                        given.add(&name, &series.text, &mut offer);
-                        given.literal.insert(name);
-                    }
+                    Some(Selection::One(series)) => match namer.name(&series.text) {
+                        Some(name) => {
+                            given.add(&name, || offer.supply(&series.text), rule.api);
+                            given.literal.insert(name);
+                        }
+                        // Only an `as` without variables can be a name that is asked for.
+                        None => {
+                            given.add(&rule.template, || offer.turned_away(&series.text), rule.api)
+                        }
+                    },
                     Some(Selection::Pattern(pattern)) if pattern_rules < MOST_PATTERN_RULES => {
                         pattern_rules += 1;
                         let Some(pattern) = regex(&format!("^(?:{pattern})$")) else { continue };
@@ -80,7 +89,7 @@ impl<'a> GivenNames<'a> {
                         for series in all.chain(listed).filter(|it| pattern.is_match(it.as_bytes()))
                         {
                             if let Some(name) = namer.name(series) {
-                                given.add(&name, series, &mut offer);
+                                given.add(&name, || offer.supply(series), rule.api);
                             }
                         }
                     }
@@ -91,11 +100,11 @@ impl<'a> GivenNames<'a> {
         given
     }
 
-    fn add(&mut self, name: &str, series: &str, offer: &mut Offer<'_, '_>) {
+    fn add(&mut self, name: &str, supply: impl FnOnce() -> Supply, served: Option<Api>) {
         let Some(supplies) = self.wanted.get_mut(name) else { return };
-        let new = offer.supply(series);
+        let new = supply();
         for (api, best) in [Api::Custom, Api::External].into_iter().zip(supplies) {
-            if offer.rule.api.is_none_or(|own| own == api)
+            if served.is_none_or(|own| own == api)
                 && best.as_ref().is_none_or(|best| best.rank() < new.rank())
             {
                 *best = Some(new.clone());
@@ -134,8 +143,31 @@ impl Offer<'_, '_> {
             (_, Some(fault)) => fault,
             (Some(Verdict::Fault(fault)), None) => Box::new(fault.about(series)),
             (Some(Verdict::NotJudged(_)), None) => return Supply::Unknown,
-            (None, None) => return Supply::Sound,
+            (None, None) => return Supply::Sound { unscaled: self.unscaled(series) },
         };
+        self.broken(series, fault)
+    }
+
+    fn unscaled(&self, series: &str) -> Option<&'static str> {
+        let metrics_query = self.document.contents.queries[self.rule.queries.clone()].get(1)?;
+        let selector = metrics_query.query.only_selector()?;
+        let name = if selector.is_rules_series { series } else { &selector.name.text };
+        let (_, metric) = known(name)?;
+        (selector.threshold == Some(AdapterRule::ANY_TARGET)).then_some(&metric.name)
+    }
+
+    /// For a rule that does not accept its only series.
+    fn turned_away(&self, series: &str) -> Supply {
+        let message = format!("`name.matches` or a filter excludes its only series, `{series}`");
+        // The adapter's default rules may serve an exported name.
+        let fault = Finding::error(Code::InvalidQuery, message)
+            .about(series)
+            .only_a_warning_if(self.judge.exists(&self.rule.template));
+        self.broken(series, Box::new(fault))
+    }
+
+    fn broken(&self, series: &str, fault: Box<Finding>) -> Supply {
+        let queries = &self.document.contents.queries[self.rule.queries.clone()];
         let source = &self.document.source;
         let line = queries.first().map_or(1, |located| source.line(located.span.start));
         Supply::Broken { series: series.to_owned(), fault, rule: format!("{}:{line}", source.name) }
@@ -187,6 +219,40 @@ impl<'a> Namer<'a> {
         captures.expand(self.template.as_bytes(), &mut name);
         String::from_utf8(name).ok()
     }
+}
+
+/// The rules, with their series, that are there for another version of the engine: a second rule
+/// of the file gives the same name to the spelling that this version has.
+pub(super) fn spare_rules<'a>(
+    document: &'a Document,
+    judge: &Judge<'_>,
+) -> Vec<(&'a AdapterRule, &'a Fragment)> {
+    let rules = document.contents.adapter_rules.iter();
+    let rules = rules.filter_map(|rule| match selection(document, rule)? {
+        Selection::One(series) => Some((rule, series)),
+        Selection::Pattern(_) => None,
+    });
+    let (sound, absent): (Vec<_>, Vec<_>) = rules.partition(|(_, it)| judge.exists(&it.text));
+    if sound.is_empty() || absent.is_empty() {
+        return Vec::new();
+    }
+    let gives =
+        |rule: &AdapterRule, series: &str| Some((rule.api, Namer::new(rule)?.name(series)?));
+    let given: HashSet<_> = sound
+        .into_iter()
+        .filter_map(|(rule, series)| Some((gives(rule, &series.text)?, series.text.clone())))
+        .collect();
+    let if_respelt = |rule: &AdapterRule, series: &str| {
+        let Verdict::Fault(fault) = judge.verdict(series)? else { return None };
+        let spelling = fault.suggestion?;
+        Some((gives(rule, series)?, spelling))
+    };
+    absent
+        .into_iter()
+        .filter(|(rule, series)| {
+            if_respelt(rule, &series.text).is_some_and(|it| given.contains(&it))
+        })
+        .collect()
 }
 
 /// Finds a rule whose `name.matches` turns its only series away, as after half a rename.

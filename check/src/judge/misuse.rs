@@ -16,7 +16,7 @@ const MOST_LABELS: usize = 128;
 pub(super) fn misuses<'s>(selector: &'s Selector, schema: &Schema) -> Vec<(Finding, &'s Fragment)> {
     let name = &selector.name.text;
     let mut found = Vec::new();
-    if let Some(aggregation) = &selector.loses_le_in {
+    if let (Some(aggregation), true) = (&selector.loses_le_in, name.ends_with("_bucket")) {
         let message = format!(
             "`{}` drops the label `le` of `{name}`, which histogram_quantile needs",
             aggregation.text

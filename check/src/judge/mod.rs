@@ -76,7 +76,13 @@ impl Judge<'_> {
                 sheet.find(finding, &label.span, Some(place));
             }
         }
-        contents.queries.iter().for_each(|located| self.query(sheet, located));
+        let mut spare = HashSet::new();
+        for (rule, series) in adapter::spare_rules(sheet.document, self) {
+            sheet.pass_over(series, "one of two spellings that adapter rules give one name to");
+            spare.extend(rule.queries.clone());
+        }
+        let queries = contents.queries.iter().enumerate().filter(|(at, _)| !spare.contains(at));
+        queries.for_each(|(_, located)| self.query(sheet, located));
         contents.adapter_rules.iter().for_each(|rule| adapter::check_rule(sheet, rule));
         contents.named.iter().for_each(|named| self.named(sheet, named, given));
     }
@@ -119,7 +125,7 @@ impl Judge<'_> {
             sheet.find(finding.about(name), &at.span, Some(&located.place));
         }
         if selector.is_rules_series {
-            return;
+            return buckets::check(sheet, located, index, self.schema);
         } else if selector.is_pattern {
             return sheet.pass_over(&selector.name, "named by a variable or a pattern");
         }

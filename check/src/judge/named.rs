@@ -29,8 +29,10 @@ impl Judge<'_> {
             Naming::Histogram => self.exact(sheet, named, "_bucket"),
             Naming::Relayed => self.passed_on(sheet, named),
             // With its HPA strategy, AIBrix asks an adapter for the name.
-            Naming::Aibrix if matches!(given.supply(Api::Custom, name), Some(Supply::Sound)) => {
-                None
+            Naming::Aibrix
+                if matches!(given.supply(Api::Custom, name), Some(Supply::Sound { .. })) =>
+            {
+                self.through_adapter(sheet, named, Api::Custom, given)
             }
             Naming::Aibrix => self.aibrix(sheet, named),
             Naming::Adapter(api) => self.through_adapter(sheet, named, api, given),
@@ -83,7 +85,7 @@ impl Judge<'_> {
     ) -> Option<Verdict> {
         let name = &*named.name.text;
         match given.supply(api, name) {
-            Some(Supply::Sound) => None,
+            Some(Supply::Sound { unscaled }) => over_one((*unscaled)?, named),
             Some(Supply::Unknown) => Some(Verdict::NotJudged(
                 "made by an adapter from a series that is not judged".into(),
             )),

@@ -38,6 +38,7 @@ pub(crate) struct Selector {
     /// The name holds a variable or is a regular expression.
     pub is_pattern: bool,
     /// It is the `<<.Series>>` of an adapter's rule, whose name is judged where it is written.
+    /// If the rule selects one series, `name` has that one's text.
     pub is_rules_series: bool,
     /// What it asks of `le`.
     pub bucket: Option<Box<Bucket>>,
@@ -110,6 +111,11 @@ impl Query {
         Self { selectors: names_alone(tokens), fault: Some(fault), ..Self::default() }
     }
 
+    /// Its selector, if it parses and has just one.
+    pub(crate) fn only_selector(&self) -> Option<&Selector> {
+        self.selectors.first().filter(|_| self.selectors.len() == 1 && self.fault.is_none())
+    }
+
     /// The selectors that stand in for this one across an `or`.
     pub(crate) fn alternatives_to(&self, index: usize) -> impl Iterator<Item = &Selector> {
         let other_sides = self.alternatives.iter().filter_map(move |sides| {
@@ -144,6 +150,12 @@ impl Selector {
             ..Self::default()
         }
     }
+}
+
+/// Whether `text` is this variable of prometheus-adapter's templates, such as `<<.Series>>`.
+pub(crate) fn is_adapter_variable(text: &str, variable: &str) -> bool {
+    let inside = text.strip_prefix("<<").and_then(|it| it.strip_suffix(">>"));
+    inside.is_some_and(|it| it.trim() == variable)
 }
 
 fn refused(refusal: Refusal) -> Finding {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use promql_parser::label::{METRIC_NAME, Matcher};
 use promql_parser::parser::token::{
     T_AVG, T_BOTTOMK, T_COUNT_VALUES, T_LIMIT_RATIO, T_LIMITK, T_LOR, T_LUNLESS, T_MAX, T_MIN,
-    T_QUANTILE, T_TOPK,
+    T_QUANTILE, T_SUM, T_TOPK,
 };
 use promql_parser::parser::{
     AggregateExpr, BinaryExpr, Call, Expr, LabelModifier, VectorMatchCardinality, VectorSelector,
@@ -13,7 +13,7 @@ use promql_parser::parser::{
 
 use super::skeleton::{AGGREGATORS, Skeleton, token_index};
 use super::token::{Kind, Token};
-use super::{Bucket, Fragment, Query, Selector, per_pod};
+use super::{Bucket, Fragment, Query, Selector, is_adapter_variable, per_pod};
 
 const COUNTER_FUNCTIONS: &[&str] = &["rate", "irate", "increase", "resets"];
 /// Functions whose result lies within the range of their input.
@@ -119,14 +119,19 @@ impl<'t> Walker<'t> {
         }
         let op = aggregate.op.id();
         let picks_series = matches!(op, T_TOPK | T_BOTTOMK | T_LIMITK | T_LIMIT_RATIO);
-        let keeps_range = picks_series || matches!(op, T_AVG | T_MIN | T_MAX | T_QUANTILE);
+        let grouping: &[String] = match &aggregate.modifier {
+            Some(LabelModifier::Include(labels)) if op != T_COUNT_VALUES => &labels.labels,
+            _ => &[],
+        };
+        // An adapter sums for each pod, which most often has one series.
+        let is_for_each_pod = || grouping.iter().filter_map(|it| self.token(it)).any(is_group_by);
+        let keeps_range = picks_series
+            || matches!(op, T_AVG | T_MIN | T_MAX | T_QUANTILE)
+            || (op == T_SUM && is_for_each_pod());
         let loses_le =
             scope.buckets == Buckets::Needed && !picks_series && !self.keeps_le(aggregate);
         let inner = Scope {
-            grouping: match &aggregate.modifier {
-                Some(LabelModifier::Include(labels)) if op != T_COUNT_VALUES => &labels.labels,
-                _ => &[],
-            },
+            grouping,
             threshold: scope.threshold.filter(|_| keeps_range),
             buckets: if loses_le { Buckets::Lost } else { scope.buckets },
             ..scope.apart()
@@ -145,7 +150,8 @@ impl<'t> Walker<'t> {
             }
             // VictoriaMetrics calls it `vmrange`.
             Some(LabelModifier::Include(labels)) => tokens(&labels.labels).iter().any(|label| {
-                label.kind == Kind::Template || ["le", "vmrange"].contains(&label.content())
+                (label.kind == Kind::Template && !is_group_by(label))
+                    || ["le", "vmrange"].contains(&label.content())
             }),
         }
     }
@@ -205,7 +211,7 @@ impl<'t> Walker<'t> {
         let matched = matchers.iter().filter(|m| self.needs_its_label(m)).map(|m| &m.name);
         let labels = matched.chain(scope.grouping).filter_map(|label| self.token(label));
         let is_literal = |label: &&Token<'_>| matches!(label.kind, Kind::Word | Kind::Quoted);
-        let loses_le = scope.buckets == Buckets::Lost && named.name.text.ends_with("_bucket");
+        let loses_le = scope.buckets == Buckets::Lost;
         self.query.selectors.push(Selector {
             labels: labels.filter(is_literal).map(Fragment::of).collect(),
             bucket: matchers.iter().find_map(|matcher| self.bucket_in(matcher)).map(Box::new),
@@ -287,6 +293,11 @@ impl<'t> Walker<'t> {
     fn token(&self, placeholder: &str) -> Option<&'t Token<'t>> {
         self.tokens.get(token_index(placeholder)?)
     }
+}
+
+/// An adapter puts the label of a Kubernetes resource there, and never `le`.
+fn is_group_by(label: &Token<'_>) -> bool {
+    is_adapter_variable(label.text, ".GroupBy")
 }
 
 fn number(expr: &Expr) -> Option<f64> {

@@ -4,6 +4,7 @@ use super::autoscalers::{NEW, OLD, PASSES, RENAMED, hpa, hpa_on};
 use super::*;
 
 const QUERY: &str = "avg(<<.Series>>{<<.LabelMatchers>>}) by (<<.GroupBy>>)";
+const BUCKETS: &str = "vllm:e2e_request_latency_seconds_bucket";
 
 fn rule(series: &str, name: &str) -> String {
     format!("{{seriesQuery: '{series}', name: {{{name}}}, metricsQuery: '{QUERY}'}}")
@@ -36,13 +37,16 @@ fn a_rule_is_read_in_its_file_in_a_configmap_and_in_helm_values() {
 
 #[test]
 fn the_templates_of_a_metrics_query_are_no_fault() {
-    for query in [
-        "<<.Series>>{<<.LabelMatchers>>}",
-        r#"sum(rate(<< .Series >>{<<.LabelMatchers>>,container!="POD"}[2m])) by (<<.GroupBy>>)"#,
-        r#"max(<<.Series>>{pod=~"<<index .LabelValuesByName "pod">>"}) by (pod)"#,
-        "histogram_quantile(0.9, sum by (le, <<.GroupBy>>) (rate(<<.Series>>[5m])))",
+    for (series, query) in [
+        (NEW, "<<.Series>>{<<.LabelMatchers>>}"),
+        (
+            "vllm:prompt_tokens_total",
+            r#"sum(rate(<< .Series >>{<<.LabelMatchers>>,container!="POD"}[2m])) by (<<.GroupBy>>)"#,
+        ),
+        (NEW, r#"max(<<.Series>>{pod=~"<<index .LabelValuesByName "pod">>"}) by (pod)"#),
+        (BUCKETS, "histogram_quantile(0.9, sum by (le, <<.GroupBy>>) (rate(<<.Series>>[5m])))"),
     ] {
-        let text = format!("rules: [{}]", rule(NEW, "as: a").replace(QUERY, query));
+        let text = format!("rules: [{}]", rule(series, "as: a").replace(QUERY, query));
         assert_eq!(outcome(&text, &vllm()), PASSES, "{query}");
     }
 }
@@ -109,4 +113,60 @@ fn fix_renames_a_rule_only_if_it_then_gives_the_same_name() {
     }
     let half_renamed = file(NEW, "matches: gpu_cache, as: cache_use");
     assert_eq!(outcome(&half_renamed, &vllm()), [format!("Warning invalid-query {NEW}")]);
+}
+
+#[test]
+fn a_rules_series_is_judged_where_its_metrics_query_uses_it() {
+    let schema = scraped(&[&format!(
+        "# TYPE vllm:e2e_request_latency_seconds histogram\n{BUCKETS}{{le=\"5.0\"}} 0\n"
+    )]);
+    let found = |query| {
+        outcome(&format!("rules: [{}]", rule(BUCKETS, "as: a").replace(QUERY, query)), &schema)
+    };
+    assert_eq!(found(r#"<<.Series>>{<<.LabelMatchers>>,le="5.0"}"#), PASSES);
+    assert_eq!(found(r#"<<.Series>>{le="7"}"#), [format!("Error unknown-label {BUCKETS}")]);
+    let quantile = "histogram_quantile(0.9, sum(rate(<<.Series>>[2m])) by (<<.GroupBy>>))";
+    let named = quantile.replace("<<.Series>>", BUCKETS);
+    for query in [quantile, &named] {
+        assert_eq!(found(query), [format!("Error quantile-drops-le {BUCKETS}")], "{query}");
+    }
+}
+
+#[test]
+fn an_hpa_on_a_half_renamed_rule_is_an_error() {
+    let half = rule(NEW, &format!("matches: '{OLD}', as: kv"));
+    let expected = ["Warning", "Error"].map(|severity| format!("{severity} invalid-query {NEW}"));
+    assert_eq!(outcome(&with_hpa(std::slice::from_ref(&half), "kv"), &vllm()), expected);
+    let with_another = with_hpa(&[half, rule(NEW, "as: kv")], "kv");
+    assert_eq!(outcome(&with_another, &vllm()), expected[..1]);
+}
+
+#[test]
+fn two_rules_may_give_one_name_to_the_old_series_and_the_new() {
+    let rules = [rule(OLD, "as: kv"), rule(NEW, "as: kv")];
+    let older = scraped(&[&format!("# TYPE {OLD} gauge\n{OLD} 0\n")]);
+    for text in [with_hpa(&rules, "kv"), format!("rules: [{}]", rules.join(", "))] {
+        assert_eq!(outcome(&text, &vllm()), [format!("? {OLD}")]);
+        assert_eq!(outcome(&text, &older), [format!("? {NEW}")]);
+        assert_eq!(after_fix(&text), text);
+    }
+    for text in [
+        format!("rules: [{}, {}]", rules[0], rule(NEW, "as: other")),
+        format!("rules: [{}, {}]", rules[0], rule("vllm:num_requests_waiting", "as: kv")),
+        format!("rules: [{}]\nexternalRules: [{}]", rules[0], rules[1]),
+    ] {
+        assert_eq!(outcome(&text, &vllm()), [RENAMED], "{text}");
+    }
+}
+
+#[test]
+fn a_target_in_percent_is_a_warning_unless_the_rule_scales_the_ratio() {
+    let found = |query: &str| {
+        let text = with_hpa(&[rule(NEW, "as: kv").replace(QUERY, query)], "kv");
+        outcome(&text.replace("800m", "80"), &vllm())
+    };
+    for query in [QUERY, &QUERY.replace("avg", "sum"), &QUERY.replace("<<.Series>>", NEW)] {
+        assert_eq!(found(query), [format!("Warning percent-on-ratio {NEW}")], "{query}");
+        assert_eq!(found(&format!("100 * {query}")), PASSES, "{query}");
+    }
 }

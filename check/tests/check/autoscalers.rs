@@ -66,6 +66,10 @@ fn every_form() -> Vec<String> {
         kserve("{type: External, external: {metric: {backend: prometheus, query: 'avg(@)'}}}"),
         kserve("{type: PodMetric, podmetric: {metric: {backend: opentelemetry, metricNames: ['@']}}}"),
         kserve("{type: PodMetric, podmetric: {metric: {backend: opentelemetry, query: '@'}}}"),
+        kserve("{type: PodMetric, podmetric: {metric: {query: 'sum(vllm:num_requests_running) + sum by (pod) (@)'}}}"),
+        spec("ScaledObject", "{triggers: [{type: external, metadata: {metricName: 'vllm:num_requests_waiting', query: 'sum(@)'}}]}"),
+        "keda: {triggers: [{type: prometheus, metadata: {query: 'sum(vllm:num_requests_waiting)'}}], idle: {metric: '@'}}".into(),
+        "keda: {triggers: [{type: prometheus, metadata: {query: 'sum(vllm:num_requests_waiting)'}}], idle: {query: 'sum(@)'}}".into(),
         scaled_on("avg(@)").replace("ScaledObject", "ScaledJob"),
         spec("ScaledObject", "{triggers: [{type: external, metadata: {metricQuery: 'avg(@{a=b})'}}]}"),
         spec(
@@ -114,6 +118,7 @@ fn what_scales_on_something_else_is_listed_by_its_name() {
         object("HorizontalPodAutoscaler", "", "{targetCPUUtilizationPercentage: 50}"),
         object("ScaledObject", "", "{triggers: [{type: datadog, metadata: {query: 'avg:a{b}'}}]}"),
         object("ScaledObject", "", "{triggers: [{type: prometheus, metadata: {query: ''}}]}"),
+        scaled_on(&format!("sum({NEW}) or sum({OLD})")).replace("prometheus", "external"),
         object("InferenceService", "", "{predictor: {scaleMetric: concurrency}}"),
         object("Service", "autoscaling.knative.dev/metric: rps", "{a: b}"),
         object("Elastic", "", "{scaleTargetRef: {name: a}}"),

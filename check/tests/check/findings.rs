@@ -303,3 +303,19 @@ fn the_sidecars_gauges_do_not_make_another_engine_vllm() {
     beside_vllm.add_sidecar();
     assert_passes("vllm:total_tokens_in_queue + weir_tokens_in_queue", &beside_vllm);
 }
+
+#[test]
+fn the_sidecar_adds_the_cache_use_only_for_an_engine_that_tells_it() {
+    let old_llamacpp = scraped(&["llamacpp:kv_cache_usage_ratio 0\n"]);
+    for (mut schema, not_judged) in [
+        (Schema::built_in(Engine::Sglang), 0),
+        (Schema::built_in(Engine::Tgi), 0),
+        (old_llamacpp, 0),
+        (Schema::built_in(Engine::Tei), 1),
+        (Schema::built_in(Engine::LlamaCpp), 1),
+    ] {
+        schema.add_sidecar();
+        let report = check_query("vllm:kv_cache_usage_perc + vllm:total_tokens_in_queue", &schema);
+        assert_eq!((report.findings.len(), report.not_judged.len()), (0, not_judged), "{report:?}");
+    }
+}
