@@ -17,6 +17,7 @@ mod cold_start;
 mod decision;
 mod demand;
 mod feedback;
+mod flex;
 mod learned;
 mod limit;
 mod meter;

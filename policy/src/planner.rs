@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::demand::{Demand, fade};
+use crate::flex::FlexNeed;
 use crate::peak::Peak;
 use crate::shadow::{ShadowFleet, Traffic};
 use crate::sizing;
@@ -41,6 +42,8 @@ pub(crate) struct Plan {
     pub margin: f64,
     /// The margin is for unseen jumps, and wider than the record calls for.
     pub is_cautious: bool,
+    /// Flex work needs the whole margin.
+    pub for_flex: Option<FlexNeed>,
     /// The demand that a smaller fleet must have room for.
     pub sustained: f64,
     /// The size that this plan gave its shadow fleet, and the share of the latest traffic that
@@ -149,6 +152,8 @@ impl Planner {
             std::array::from_fn(|index| {
                 let margin = ((scale - 1.0) * peak.min(record.mean_peak)).min(ceiling - peak);
                 let margin = least.map_or(margin, |least| margin.max(least));
+                let for_flex = traffic.flex.filter(|need| need.replicas() > peak + margin);
+                let margin = for_flex.map_or(margin, |need| need.replicas() - peak);
                 scale *= 1.0 + MARGIN_STEP;
                 let shadow = &mut self.shadows[hold][index];
                 let late_share = shadow.serve(peak + margin, level, traffic);
@@ -159,6 +164,7 @@ impl Planner {
                     peak,
                     margin,
                     is_cautious: false,
+                    for_flex,
                     sustained: level,
                     shadow_size: shadow.size_without_backlogs,
                     late_share,

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::time::Duration;
 
 use crate::backlog::{Basis, Need};
+use crate::flex::FlexNeed;
 use crate::planner::Plan;
 use crate::queue::Queue;
 use crate::{Settings, Target, sizing};
@@ -60,6 +61,14 @@ impl Cause {
                     }
                     _ => format!(", but fewer would be full at a demand of {sustained:.2}"),
                 };
+                if let Some(FlexNeed { flex, others, backlog }) =
+                    plan.for_flex.filter(|_| !is_cautious)
+                {
+                    return format!(
+                        "Flex work averages {flex:.2} replicas and the rest {others:.2}. With \
+                         {backlog:.2} for the flex requests that wait, that makes {exact:.2}{rounding}"
+                    );
+                }
                 let why = match is_cautious {
                     true => "kept for a jump in demand",
                     false => "which has done best on recent traffic",

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::abandonment::Abandonment;
 use crate::backlog::{self, Backlog};
 use crate::cold_start::ColdStarts;
+use crate::flex::FlexDemand;
 use crate::limit::Limits;
 use crate::meter::Meter;
 use crate::planner::{Plan, Planner, short_hold_seconds};
@@ -24,6 +25,7 @@ pub struct Scaler {
     cold_starts: ColdStarts,
     meter: Meter,
     demand: Option<f64>,
+    flex: FlexDemand,
     planner: Planner,
     abandonment: Abandonment,
     promise: Promise,
@@ -69,7 +71,7 @@ impl Scaler {
         Learned { cold_start_seconds, history, ..self.meter.learned() }
     }
 
-    /// The work that arrived since the decision before the last, in replicas. It is noisy from one
+    /// The work that arrived since the decision before the last, flex aside, in replicas. It is noisy from one
     /// second to the next, and unknown when no serving replica could be measured.
     pub fn demand(&self) -> Option<f64> {
         self.demand
@@ -123,6 +125,7 @@ impl Scaler {
             settings.idle_limit().is_some_and(|limit| idle_seconds > limit.as_secs_f64());
         if timed_out {
             self.planner.forget_peaks();
+            self.flex = FlexDemand::default();
         }
         let mut stand_ins = 0;
         let (wanted, size, cause) = if timed_out || desired == 0 && !seen.has_waiting() {
@@ -189,6 +192,20 @@ impl Scaler {
                 arrived = arrived.min(self.planner.demand.most_without_a_queue(queue.ready));
             }
             self.planner.demand.observe(arrived, seconds, queue.ready, cold_start);
+            let flex = seen.held.flex.and_then(|load| {
+                self.flex.observe(
+                    &load,
+                    [measure.flex_arrived / seconds, arrived],
+                    seconds,
+                    queue.ready,
+                );
+                self.flex.need(
+ now,                    &load,
+                    self.meter.flex_backlog(seen),
+                    self.planner.demand.level,
+                    cold_start,
+                )
+            });
             let has_gateway = seen.held.counters.is_some();
             let objective = settings.objective.filter(|_| has_gateway);
             let goal = self.promise.goal(settings);
@@ -202,6 +219,7 @@ impl Scaler {
                 target_wait: queue.target_seconds.unwrap_or(seconds),
                 max_late_wait: objective.map_or(0.0, |it| it.max_late_wait.as_secs_f64()),
                 has_gateway,
+                flex,
             };
             self.plan = self.planner.plan(&traffic, &goal);
         }

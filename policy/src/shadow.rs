@@ -1,5 +1,6 @@
 //! A fleet that exists only as numbers: what one plan would have done with the real traffic.
 
+use crate::flex::FlexNeed;
 use crate::sizing;
 use crate::tuning::{LATE_WHEN_FULL, LOAD_EXPONENT};
 
@@ -19,6 +20,8 @@ pub(crate) struct Traffic {
     pub max_late_wait: f64,
     /// Requests wait in one queue, and not each at a replica that chance chose.
     pub has_gateway: bool,
+    /// No fleet is smaller than this, so that much of its margin is free.
+    pub flex: Option<FlexNeed>,
 }
 
 /// Work is a fluid here, and replicas take one cold start to come.

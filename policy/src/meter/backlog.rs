@@ -5,13 +5,16 @@ use weir_metrics::{HeldLoad, Reading, RequestTotals};
 use super::prices::Prices;
 use crate::tuning::FEWEST_SAMPLES;
 
-/// The queues of the replicas and gateways that were read both last time and now.
+/// The queues of the replicas and gateways that were read both last time and now. Flex requests
+/// that wait at the gateways are no part of them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct QueueChange {
     pub before: RequestTotals,
     pub after: RequestTotals,
     /// From the gateways to the engines.
     pub dispatched: RequestTotals,
+    pub flex_arrived: RequestTotals,
+    pub flex_dispatched: RequestTotals,
     abandoned_at_gateways: RequestTotals,
     aborted_in_full_engines: f64,
 }
@@ -33,14 +36,18 @@ impl QueueChange {
         let (before, after) = (at_gateways(old), at_gateways(new));
         self.before = self.before + prices.to_compute(before);
         self.after = self.after + prices.to_compute(after);
+        let flex_growth = flex_at_gateways(new) - flex_at_gateways(old);
         if let Some((old, new)) = old.counters.zip(new.counters)
             && let Some(arrived) = new.arrived.since(old.arrived)
             && let Some(abandoned) = new.abandoned.since(old.abandoned)
+            && let Some(flex_arrived) = new.flex_arrived.since(old.flex_arrived)
+            && let Some(flex_abandoned) = new.flex_abandoned.since(old.flex_abandoned)
         {
-            let dispatched = before + arrived - abandoned - after;
-            self.dispatched =
-                prices.to_compute(dispatched.zip_with(RequestTotals::default(), f64::max));
-            self.abandoned_at_gateways = prices.to_compute(abandoned);
+            let to_compute = |totals| prices.to_compute(not_negative(totals));
+            self.dispatched = to_compute(before + arrived - abandoned - after - flex_growth);
+            self.abandoned_at_gateways = to_compute(abandoned - flex_abandoned);
+            self.flex_arrived = to_compute(flex_arrived);
+            self.flex_dispatched = to_compute(flex_arrived - flex_abandoned - flex_growth);
         }
     }
 
@@ -52,13 +59,22 @@ impl QueueChange {
     }
 }
 
-/// Whole prompts: a gateway does not know what the engines have cached.
+fn not_negative(totals: RequestTotals) -> RequestTotals {
+    totals.zip_with(RequestTotals::default(), f64::max)
+}
+
+pub(super) fn flex_at_gateways(held: &HeldLoad) -> RequestTotals {
+    held.flex.unwrap_or_default().waiting
+}
+
+/// All but flex, in whole prompts: a gateway does not know what the engines have cached.
 pub(super) fn at_gateways(held: &HeldLoad) -> RequestTotals {
-    RequestTotals {
+    let all = RequestTotals {
         requests: held.requests_waiting,
         prefill_tokens: held.prefill_tokens_in_queue,
         decode_tokens: held.decode_tokens_in_queue,
-    }
+    };
+    not_negative(all - flex_at_gateways(held))
 }
 
 /// A sidecar that has seen few requests end only guesses at their lengths.

@@ -30,11 +30,12 @@ use sequence_limit::SequenceLimit;
 use step_model::StepModel;
 use track::{Track, Update};
 
-/// In replica-seconds.
+/// In replica-seconds, and without flex work unless it says so.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Measure {
     /// Never negative. Unknown when no serving replica could be measured.
     pub arrived: Option<f64>,
+    pub flex_arrived: f64,
     /// What the engines served, or began to.
     pub started: f64,
     /// Some token was served, perhaps for a request that came and went between two readings.
@@ -99,6 +100,11 @@ impl Meter {
         seen.replicas.iter().filter_map(believed).fold(held, |sum, queue| sum + queue)
     }
 
+    /// The work of the flex requests that wait.
+    pub(crate) fn flex_backlog(&self, seen: &Observation) -> f64 {
+        self.work_of_tokens(self.prices.to_compute(backlog::flex_at_gateways(&seen.held)))
+    }
+
     /// What happened in the `seconds` since the last call.
     pub(crate) fn measure(&mut self, seen: &Observation, seconds: f64, cold_start: f64) -> Measure {
         let (mut changes, limit) = (Changes::default(), self.sequence_limit.get());
@@ -128,11 +134,12 @@ impl Meter {
         }
         let has_served = served.prompt + served.generated > 0.0;
         if measured == 0 && unmeasured > 0 || seconds > LONGEST_GAP_SECONDS {
-            return Measure { arrived: None, started: 0.0, served: has_served };
+            return Measure { arrived: None, flex_arrived: 0.0, started: 0.0, served: has_served };
         }
         // Unknown is never zero: a replica that cannot be read is as busy as the others.
         let scale = 1.0 + f64::from(unmeasured) / f64::from(measured.max(1));
         let started = served.work() * scale + self.answers.owe(&served, running * scale, seconds);
+        let started = started - self.work_of_tokens(queue.flex_dispatched);
         self.price_waiting_answers(self.backlog(seen));
         // A request runs on one replica, so over a cold start it is work for one at most. The first
         // to wait for a fleet that sleeps needs only the replica that it wakes.
@@ -143,7 +150,8 @@ impl Meter {
         let queued = work(queue.after + abandoned) - work(queue.before);
         let dispatched = self.work_of(queue.dispatched);
         let arrived = self.arrivals.count(started, queued, dispatched, seen.ready(), seconds);
-        Measure { arrived: Some(arrived), started, served: has_served }
+        let flex_arrived = self.work_of_tokens(queue.flex_arrived);
+        Measure { arrived: Some(arrived), flex_arrived, started, served: has_served }
     }
 
     /// A waiting answer has the price of a running one, so that no work seems to come or go when
@@ -158,13 +166,19 @@ impl Meter {
         }
     }
 
-    /// Zero until tokens have a price.
     fn work_of(&self, queue: RequestTotals) -> f64 {
-        let tokens = |prefill, decode| self.prices.work(prefill, decode).unwrap_or(0.0);
         match self.waiting_price {
-            Some(price) => tokens(queue.prefill_tokens, 0.0) + queue.requests * price,
-            None => tokens(queue.prefill_tokens, queue.decode_tokens),
+            Some(price) => {
+                self.work_of_tokens(RequestTotals { decode_tokens: 0.0, ..queue })
+                    + queue.requests * price
+            }
+            None => self.work_of_tokens(queue),
         }
+    }
+
+    /// Zero until tokens have a price.
+    fn work_of_tokens(&self, requests: RequestTotals) -> f64 {
+        self.prices.work(requests.prefill_tokens, requests.decode_tokens).unwrap_or(0.0)
     }
 
     /// Adds what a replica did to `changes`, if that can be known.

@@ -3,6 +3,7 @@
 mod bug_reports;
 mod comparison;
 mod demand;
+mod flex;
 mod law;
 mod measurement;
 mod objective;
