@@ -9,13 +9,24 @@ image:
   pullSecrets: []
 
 crds:
-  # Install and upgrade the Model CRD. It stays after an uninstall. Only one release can own it.
+  # Install and upgrade the CRDs. They stay after an uninstall. Only one release can own them.
   install: true
 
 # Confine Weir to these namespaces, with Roles in place of ClusterRoles. Empty means all.
 namespaces: []
 
-# GPUs that the Models of each pool share, such as {default: 8, h100: 16}. A Model with gpus and
+autoscalers:
+  # Install with no right to change a workload or a pod. Every Autoscaler then only observes, and
+  # Models are not run.
+  observeOnly: false
+  # What an Autoscaler may point at. Each kind needs a scale subresource with a selector.
+  kinds:
+    - {apiGroup: apps, kind: Deployment, resource: deployments}
+    - {apiGroup: apps, kind: StatefulSet, resource: statefulsets}
+    - {apiGroup: leaderworkerset.x-k8s.io, kind: LeaderWorkerSet, resource: leaderworkersets}
+    - {apiGroup: argoproj.io, kind: Rollout, resource: rollouts}
+
+# GPUs that the fleets of each pool share, such as {default: 8, h100: 16}. One with GPUs and
 # no gpuPool draws on "default".
 gpuBudgets: {}
 

@@ -2,9 +2,12 @@
 
 mod bench;
 mod check;
+mod cluster;
 mod completions;
+mod report;
 mod simulate;
 mod status;
+mod table;
 mod trace_layout;
 
 use std::io::{self, Write};
@@ -28,8 +31,10 @@ enum Command {
     Simulate(Box<simulate::Args>),
     /// Send a trace or a rate to a live endpoint, and report its latency
     Bench(Box<bench::Args>),
-    /// Show the Models in a cluster, their queues, and why they last scaled
+    /// Show the Models and Autoscalers in a cluster, their queues, and why they last scaled
     Status(status::Args),
+    /// Show the replica-hours and GPU-hours used, beside what Weir or a fixed fleet would use
+    Report(report::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -43,6 +48,7 @@ fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(*args),
         Command::Bench(args) => bench::run(*args),
         Command::Status(args) => status::run(args),
+        Command::Report(args) => report::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,8 +1,8 @@
-//! Which Model answers to a served name when several ask for it.
+//! Which Model or Autoscaler answers to a served name when several ask for it.
 
 use std::collections::BTreeMap;
 
-use crate::Model;
+use crate::{Model, Scalable};
 
 impl Model {
     /// The names this Model asks for: `spec.servedNames`, or else its own name.
@@ -19,11 +19,19 @@ impl Model {
         let served = self.served_names();
         served.iter().chain(self.spec.adapter_names.iter().filter(|name| !served.contains(name)))
     }
+}
 
-    fn holds(&self, served_name: &str) -> bool {
-        self.status
-            .as_ref()
-            .is_some_and(|status| status.served_names.iter().any(|held| held == served_name))
+impl<'a> Scalable<'a> {
+    /// The names that it asks the gateway for.
+    pub fn routed_names(self) -> Box<dyn Iterator<Item = &'a String> + 'a> {
+        match self {
+            Self::Model(model) => Box::new(model.routed_names()),
+            Self::Autoscaler(autoscaler) => Box::new(autoscaler.spec.served_names.iter()),
+        }
+    }
+
+    fn holds(self, served_name: &str) -> bool {
+        self.status().is_some_and(|it| it.served_names.iter().any(|held| held == served_name))
     }
 }
 
@@ -34,21 +42,29 @@ impl Model {
 pub fn served_name_owners<'a>(
     models: impl IntoIterator<Item = &'a Model>,
 ) -> BTreeMap<&'a str, &'a Model> {
+    let owners = name_owners(models.into_iter().map(Scalable::Model)).into_iter();
+    owners.filter_map(|(name, owner)| Some((name, owner.model()?))).collect()
+}
+
+/// As [`served_name_owners`], among Models and Autoscalers.
+pub fn name_owners<'a>(
+    claimants: impl IntoIterator<Item = Scalable<'a>>,
+) -> BTreeMap<&'a str, Scalable<'a>> {
     let mut owners = BTreeMap::new();
-    for model in models {
-        for name in model.routed_names() {
-            let owner = owners.entry(name.as_str()).or_insert(model);
-            if seniority(model, name) < seniority(owner, name) {
-                *owner = model;
+    for claimant in claimants {
+        for name in claimant.routed_names() {
+            let owner = owners.entry(name.as_str()).or_insert(claimant);
+            if seniority(claimant, name) < seniority(*owner, name) {
+                *owner = claimant;
             }
         }
     }
     owners
 }
 
-fn seniority<'a>(model: &'a Model, served_name: &str) -> impl Ord + use<'a> {
-    let meta = &model.metadata;
-    (!model.holds(served_name), &meta.creation_timestamp, &meta.namespace, &meta.name)
+fn seniority<'a>(claimant: Scalable<'a>, served_name: &str) -> impl Ord + use<'a> {
+    let meta = claimant.metadata();
+    (!claimant.holds(served_name), &meta.creation_timestamp, &meta.namespace, &meta.name)
 }
 
 #[cfg(test)]

@@ -1,12 +1,21 @@
-//! The CustomResourceDefinition, as the chart ships it.
+//! The CustomResourceDefinitions, as the chart ships them.
 
 use kube::CustomResourceExt;
 
-use crate::Model;
+use crate::{Autoscaler, Model};
 
 /// The contents of `charts/weir/files/crd.yaml`.
 pub fn crd_yaml() -> String {
-    let body = serde_saphyr::to_string(&Model::crd()).expect("a CRD is plain data");
+    yaml::<Model>()
+}
+
+/// The contents of `charts/weir/files/autoscaler-crd.yaml`.
+pub fn autoscaler_crd_yaml() -> String {
+    yaml::<Autoscaler>()
+}
+
+fn yaml<K: CustomResourceExt>() -> String {
+    let body = serde_saphyr::to_string(&K::crd()).expect("a CRD is plain data");
     format!("# Generated from crds/src. To update: UPDATE_GOLDEN=1 cargo test -p weir-crds\n{body}")
 }
 
@@ -15,15 +24,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_charts_crd_is_the_one_generated_from_the_types() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/weir/files/crd.yaml");
-        if std::env::var_os("UPDATE_GOLDEN").is_some() {
-            std::fs::write(path, crd_yaml()).unwrap();
+    fn the_charts_crds_are_the_ones_generated_from_the_types() {
+        for (file, yaml) in [("crd", crd_yaml()), ("autoscaler-crd", autoscaler_crd_yaml())] {
+            let path = format!("{}/../charts/weir/files/{file}.yaml", env!("CARGO_MANIFEST_DIR"));
+            if std::env::var_os("UPDATE_GOLDEN").is_some() {
+                std::fs::write(&path, &yaml).unwrap();
+            }
+            assert!(
+                std::fs::read_to_string(&path).unwrap() == yaml,
+                "{path} is stale: run UPDATE_GOLDEN=1 cargo test -p weir-crds"
+            );
         }
-        let committed = std::fs::read_to_string(path).unwrap();
-        assert!(
-            committed == crd_yaml(),
-            "{path} is stale: run UPDATE_GOLDEN=1 cargo test -p weir-crds"
-        );
     }
 }

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Usage;
 use crate::spec::any_object;
 
 /// The fleet as the operator last saw it. Gauges are written at most every 5 seconds, and
@@ -28,7 +29,7 @@ pub struct ModelStatus {
     #[serde(default)]
     pub updated_replicas: i32,
 
-    /// The size last decided.
+    /// The size last decided. An Autoscaler that only observes recommends it.
     #[serde(default)]
     pub desired_replicas: i32,
 
@@ -91,12 +92,18 @@ pub struct ModelStatus {
     #[schemars(schema_with = "any_object")]
     pub learned: Option<Value>,
 
+    /// What the fleet has used, and what Weir would have while it only observed. `weir report`
+    /// shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+
     /// Ready: a replica takes requests, or the Model rests at zero. MetricsValid: every Ready
     /// replica and every gateway reports the numbers that scaling needs. DashboardsValid: no
     /// panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
     /// than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only
     /// with an objective: enough requests meet it; when they do not, the reason says whether more
-    /// replicas could help.
+    /// replicas could help. An Autoscaler has no DashboardsValid, and has two more. ScalingActive:
+    /// Weir sets the workload's size. ScaleDownSafe: a pod that leaves can finish its streams.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -104,7 +111,11 @@ pub struct ModelStatus {
 
 impl ModelStatus {
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == kind.as_str())
+        self.condition_named(kind.as_str())
+    }
+
+    pub fn condition_named(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
     }
 
     /// The cold start that the autoscaler plans on, and that its reasons quote.
@@ -179,7 +190,7 @@ pub enum ConditionType {
 }
 
 impl ConditionType {
-    pub fn as_str(self) -> &'static str {
+    pub const fn as_str(self) -> &'static str {
         match self {
             Self::Ready => "Ready",
             Self::MetricsValid => "MetricsValid",

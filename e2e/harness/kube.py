@@ -15,11 +15,14 @@ from harness.paths import STATE
 Json = dict[str, Any]
 
 GROUPS = {
+    "autoscalers": "apis/weir.dev/v1alpha1",
     "deployments": "apis/apps/v1",
     "horizontalpodautoscalers": "apis/autoscaling/v2",
+    "leaderworkersets": "apis/leaderworkerset.x-k8s.io/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "models": "apis/weir.dev/v1alpha1",
     "poddisruptionbudgets": "apis/policy/v1",
+    "statefulsets": "apis/apps/v1",
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from harness import kube, release
 from harness.kube import Json
@@ -20,31 +20,34 @@ EMBEDDING_MODEL = "pvc://models/all-MiniLM-L6-v2"
 
 @dataclass(frozen=True)
 class Model:
+    KIND: ClassVar[str] = "Model"
+
     namespace: str
     name: str
 
     def apply(self, spec: Json) -> None:
         metadata = {"namespace": self.namespace, "name": self.name}
-        kube.apply(
-            {"apiVersion": "weir.dev/v1alpha1", "kind": "Model", "metadata": metadata, "spec": spec}
-        )
+        kind = {"apiVersion": "weir.dev/v1alpha1", "kind": self.KIND}
+        kube.apply(kind | {"metadata": metadata, "spec": spec})
 
     def patch(self, **spec: Any) -> None:
         """Merge these fields into the spec."""
         self.kubectl("patch", "--type=merge", "--patch", json.dumps({"spec": spec}))
 
     def kubectl(self, verb: str, *args: str) -> str:
-        return kube.kubectl(verb, f"model/{self.name}", "--namespace", self.namespace, *args)
+        return kube.kubectl(verb, f"{self.KIND}/{self.name}", "--namespace", self.namespace, *args)
 
     def status(self) -> Json:
-        status: Json = kube.get("models", self.namespace, self.name).get("status", {})
+        status: Json = kube.get(f"{self.KIND.lower()}s", self.namespace, self.name).get(
+            "status", {}
+        )
         return status
 
     def condition(self, kind: str) -> Json:
         return next((c for c in self.status().get("conditions", []) if c["type"] == kind), {})
 
     def events(self) -> list[Json]:
-        about = f"involvedObject.kind=Model,involvedObject.name={self.name}"
+        about = f"involvedObject.kind={self.KIND},involvedObject.name={self.name}"
         return kube.find("events", self.namespace, fields=about)
 
     def size(self) -> int:
@@ -174,13 +177,14 @@ class Namespace:
         logs = ["logs", "--selector=weir.dev/model", "--all-containers", "--prefix", "--tail=15"]
         return "\n".join(
             [
-                kube.run(*kubectl, "get", "models", "--output=yaml"),
-                kube.run(*kubectl, "get", "pods,events", "--sort-by=.metadata.creationTimestamp"),
+                kube.run(*kubectl, "get", "models,autoscalers", "--output=yaml"),
+                kube.run(*kubectl, "get", "pods"),
+                kube.run(*kubectl, "events"),
                 kube.run(*kubectl, *logs, "--ignore-errors", "--max-log-requests=100"),
             ]
         )
 
     def delete(self) -> None:
-        """The Models go at once, which frees their served names; the rest goes in its own time."""
-        kube.kubectl("delete", "models", "--all", "--namespace", self.name)
+        """Weir's resources go at once, which frees their served names; the rest in its own time."""
+        kube.kubectl("delete", "models,autoscalers", "--all", "--namespace", self.name)
         kube.kubectl("delete", "namespace", self.name, "--wait=false")

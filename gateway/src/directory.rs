@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use weir_crds::ModelKey;
 
+use crate::discovery::Scrapers;
 use crate::metrics::Metrics;
 use crate::queue::Queue;
 use crate::refusal::Refusal;
@@ -26,6 +27,7 @@ pub(crate) type Names = BTreeMap<String, Listing>;
 pub(crate) struct Directory {
     metrics: Arc<Metrics>,
     contents: RwLock<Contents>,
+    pub(crate) scrapers: Scrapers,
 }
 
 #[derive(Default)]
@@ -37,7 +39,7 @@ struct Contents {
 
 impl Directory {
     pub(crate) fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, contents: RwLock::default() }
+        Self { metrics, contents: RwLock::default(), scrapers: Scrapers::default() }
     }
 
     pub(crate) fn names(&self) -> Result<Arc<Names>, Refusal> {

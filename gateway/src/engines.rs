@@ -76,9 +76,15 @@ impl Engines {
             for queue in directory.queues() {
                 for endpoint in queue.update(|pool| pool.readings_wanted()) {
                     let (engines, queue) = (self.clone(), queue.clone());
+                    let scrape = directory.scrapers.read(&queue.key, endpoint.engine);
                     tokio::spawn(async move {
-                        let reading = timeout(READING_TIMEOUT, engines.read(endpoint.sidecar));
-                        let reading = reading.await.ok().flatten();
+                        let reading = match scrape {
+                            Some(scrape) => scrape.await,
+                            None => {
+                                let reading = engines.read(endpoint.sidecar);
+                                timeout(READING_TIMEOUT, reading).await.ok().flatten()
+                            }
+                        };
                         queue.update(|pool| pool.observe(endpoint.engine, reading.as_ref()));
                     });
                 }

@@ -1,21 +1,31 @@
-//! The part of the cluster that Weir owns, filed by Model and cut down to what decisions need.
+//! The part of the cluster that Weir scales, filed by Model or Autoscaler and cut down to what decisions need.
 
 mod child;
 mod filing;
+mod follow;
+mod followers;
 mod pod;
+mod target;
+mod user_pod;
 mod watch;
 
 use std::collections::BTreeMap;
 
-use weir_crds::{Model, ModelKey};
+use weir_crds::{Autoscaler, Model, ModelKey, Scalable};
 
 pub(crate) use child::{Child, ChildKind};
 pub(crate) use pod::{DELETION_COST_ANNOTATION, Phase, Pod};
+pub(crate) use target::{Hpa, Target, TargetFault, Tracked};
+pub(crate) use user_pod::{PreStop, UserPod};
 pub(crate) use watch::Watches;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
     pub(crate) entries: BTreeMap<ModelKey, Entry>,
+    pub(crate) autoscalers: BTreeMap<ModelKey, Tracked>,
+    pub(crate) hpas: BTreeMap<ModelKey, Hpa>,
+    /// The watches of HPAs that have yet to deliver a list.
+    unlisted_hpas: usize,
     pub(crate) gateways: BTreeMap<String, Pod>,
 }
 
@@ -33,6 +43,12 @@ pub(crate) enum Change {
     Child(ModelKey, ChildKind, Option<Child>),
     Pod(ModelKey, String, Option<Pod>),
     Gateway(String, Option<Pod>),
+    Autoscaler(ModelKey, Option<Box<Autoscaler>>),
+    Target(ModelKey, Result<Target, TargetFault>),
+    TargetPod(ModelKey, String, Option<Pod>),
+    Hpa(ModelKey, Option<Hpa>),
+    /// A watch of HPAs has started, or has delivered its first list.
+    HpasListed(bool),
 }
 
 impl Cluster {
@@ -44,11 +60,64 @@ impl Cluster {
             }
             Change::Pod(key, name, pod) => self.edit(key, |entry| put(&mut entry.pods, name, pod)),
             Change::Gateway(name, pod) => put(&mut self.gateways, name, pod),
+            Change::Autoscaler(key, new) => match (self.autoscalers.get_mut(&key), new) {
+                (Some(old), Some(new)) if old.follows_the_same(&new) => old.autoscaler = new,
+                (_, new) => put(&mut self.autoscalers, key, new.map(Tracked::new)),
+            },
+            Change::Target(key, target) => {
+                let Some(tracked) = self.autoscalers.get_mut(&key) else { return };
+                if target.is_err() {
+                    tracked.pods.clear();
+                }
+                tracked.target = Some(target);
+            }
+            Change::TargetPod(key, name, pod) => {
+                let Some(tracked) = self.autoscalers.get_mut(&key) else { return };
+                put(&mut tracked.pods, name, pod);
+            }
+            Change::Hpa(key, hpa) => put(&mut self.hpas, key, hpa),
+            Change::HpasListed(true) => self.unlisted_hpas -= 1,
+            Change::HpasListed(false) => self.unlisted_hpas += 1,
         }
     }
 
-    pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
-        self.entries.values().filter_map(|entry| entry.model.as_deref())
+    pub(crate) fn model(&self, key: &ModelKey) -> Option<&Model> {
+        self.entries.get(key)?.model.as_deref()
+    }
+
+    /// The Model or the Autoscaler that has this name.
+    pub(crate) fn holder(&self, key: &ModelKey) -> Option<Scalable<'_>> {
+        Scalable::holder(self.model(key), self.autoscalers.get(key).map(|it| &*it.autoscaler))
+    }
+
+    /// Every Model and Autoscaler that has its name, with its pods.
+    pub(crate) fn fleets(
+        &self,
+    ) -> impl Iterator<Item = (&ModelKey, Scalable<'_>, &BTreeMap<String, Pod>)> {
+        let models = self.entries.iter().filter_map(|(key, entry)| {
+            Some((key, Scalable::Model(entry.model.as_deref()?), &entry.pods))
+        });
+        let autoscalers = (self.autoscalers.iter())
+            .map(|(key, tracked)| (key, Scalable::Autoscaler(&tracked.autoscaler), &tracked.pods));
+        let all = models.chain(autoscalers);
+        all.filter(|(key, it, _)| self.holder(key).is_some_and(|holder| holder.is(*it)))
+    }
+
+    pub(crate) fn knows_hpas(&self) -> bool {
+        self.unlisted_hpas == 0
+    }
+
+    pub(crate) fn knows_targets(&self) -> bool {
+        self.autoscalers.values().all(|tracked| tracked.target.is_some())
+    }
+
+    /// The pods of Autoscalers that may be scraped, and where.
+    pub(crate) fn scrape_targets(&self) -> impl Iterator<Item = (&Pod, &weir_scrape::Target)> {
+        let allowed = self.autoscalers.iter().filter(|(key, tracked)| {
+            tracked.may_scrape() && matches!(self.holder(key), Some(Scalable::Autoscaler(_)))
+        });
+        let pods = allowed.flat_map(|(_, tracked)| tracked.pods.values());
+        pods.filter_map(|pod| Some((pod, pod.user.as_ref()?.scrape.as_ref().ok()?.as_ref()?)))
     }
 
     /// The pods of the Models that exist.
@@ -67,9 +136,9 @@ impl Cluster {
     }
 }
 
-fn put(pods: &mut BTreeMap<String, Pod>, name: String, pod: Option<Pod>) {
-    match pod {
-        Some(pod) => pods.insert(name, pod),
-        None => pods.remove(&name),
+fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
     };
 }

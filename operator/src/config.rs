@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use weir_crds::{ENGINE_PORT, ModelKey, ModelSpec, PodDefaults, child_name};
+use kube::api::{ApiResource, GroupVersionKind};
+use weir_crds::{ENGINE_PORT, ModelKey, ModelSpec, PodDefaults, ScaleTargetRef, child_name};
 
 use crate::manifests::{Version, default_engine_image};
 
@@ -11,7 +12,7 @@ const DEFAULT_POOL: &str = "default";
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Config {
-    /// Manage Models in this namespace only; repeat for several [default: all]
+    /// Manage Models and Autoscalers in this namespace only; repeat for several [default: all]
     #[arg(long = "namespace", value_name = "NS")]
     pub(crate) namespaces: Vec<String>,
 
@@ -22,6 +23,24 @@ pub(crate) struct Config {
     /// GPUs that the Models of a pool share; repeat for several pools
     #[arg(long = "gpu-budget", value_name = "POOL=GPUS", value_parser = parse_budget)]
     pub(crate) gpu_budgets: Vec<(String, u32)>,
+
+    /// A kind that an Autoscaler may point at; repeat for several
+    #[arg(
+        long = "scalable-kind",
+        value_name = "KIND=RESOURCE.GROUP",
+        value_parser = parse_kind,
+        default_values = [
+            "Deployment=deployments.apps",
+            "StatefulSet=statefulsets.apps",
+            "LeaderWorkerSet=leaderworkersets.leaderworkerset.x-k8s.io",
+            "Rollout=rollouts.argoproj.io",
+        ]
+    )]
+    scalable_kinds: Vec<ScalableKind>,
+
+    /// Change no workload: every Autoscaler only observes, and Models are not run
+    #[arg(long)]
+    pub(crate) observe_only: bool,
 
     /// The cluster's DNS domain, for each Model's status.url
     #[arg(long, default_value = "cluster.local")]
@@ -44,7 +63,23 @@ pub(crate) struct Config {
     pub(crate) pod_log_format: String,
 }
 
+#[derive(Clone, Debug)]
+struct ScalableKind {
+    kind: String,
+    resource: String,
+    group: String,
+}
+
 impl Config {
+    /// Where the API serves the workload, if its kind is allowed.
+    pub(crate) fn scalable(&self, target: &ScaleTargetRef) -> Option<ApiResource> {
+        let (group, version) = target.api_version.split_once('/')?;
+        let allowed =
+            self.scalable_kinds.iter().find(|it| it.group == group && it.kind == target.kind)?;
+        let kind = GroupVersionKind::gvk(group, version, &target.kind);
+        Some(ApiResource::from_gvk_with_plural(&kind, &allowed.resource))
+    }
+
     pub(crate) fn pod_defaults(&self, spec: &ModelSpec) -> PodDefaults {
         let ours = |name: &str| format!("{}/{name}:{}", self.image_registry, self.image_tag);
         PodDefaults {
@@ -66,12 +101,18 @@ impl Config {
         self.gpu_budgets.iter().map(|(pool, gpus)| (pool.as_str(), *gpus)).collect()
     }
 
-    /// The pool that a Model draws on. One that it names itself may have no budget.
-    pub(crate) fn pool_of<'a>(&self, spec: &'a ModelSpec) -> Option<&'a str> {
+    /// The pool that a fleet draws on. One that it has `named` itself may have no budget.
+    pub(crate) fn pool_of<'a>(&self, named: Option<&'a str>, gpus: u32) -> Option<&'a str> {
         let has_default = self.gpu_budgets.iter().any(|(pool, _)| pool == DEFAULT_POOL);
-        let pool = spec.gpu_pool.as_deref().or(has_default.then_some(DEFAULT_POOL));
-        pool.filter(|_| spec.gpus > 0)
+        named.or(has_default.then_some(DEFAULT_POOL)).filter(|_| gpus > 0)
     }
+}
+
+fn parse_kind(text: &str) -> Result<ScalableKind, &'static str> {
+    let parts = text.split_once('=').and_then(|(kind, rest)| Some((kind, rest.split_once('.')?)));
+    let (kind, (resource, group)) =
+        parts.ok_or("expected a kind and its resource, such as Deployment=deployments.apps")?;
+    Ok(ScalableKind { kind: kind.into(), resource: resource.into(), group: group.into() })
 }
 
 fn parse_budget(text: &str) -> Result<(String, u32), String> {

@@ -1,9 +1,9 @@
-//! Runs and scales Models.
+//! Runs and scales Models, and scales the workloads that Autoscalers point at.
 //!
 //! ```text
-//! API server ──► cluster ──┐                 ┌─ fleet: size, children, status
+//! API server ──► cluster ──┐                 ┌─ fleet: size, workload, status
 //!                          ├──► controller ──┤
-//! /load ───────► loads ────┘    (each 1 s)   └─ budget      ──► writer ──► API server
+//! pods ────────► loads ────┘    (each 1 s)   └─ budget      ──► writer ──► API server
 //! ```
 //!
 //! `cluster`, `loads`, `writer` and `lease` do the I/O, and `control_loop` joins them. The
@@ -21,6 +21,8 @@ mod lease;
 mod loads;
 mod manifests;
 mod metrics;
+mod name_conflict;
+mod rivals;
 #[cfg(test)]
 mod scenarios;
 mod text;
@@ -28,6 +30,7 @@ mod writer;
 mod writes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::Parser;
@@ -43,7 +46,11 @@ use lease::Candidate;
 use metrics::Metrics;
 use writer::Writer;
 
-/// Runs Models on Kubernetes, and scales them on tokens in queue
+/// The GPUs of a workload that is not yet known would be granted to others. But one that cannot be
+/// read must not hold up the rest.
+const TIME_TO_FIND_TARGETS: Duration = Duration::from_secs(5);
+
+/// Runs Models on Kubernetes, and scales them and your own workloads on tokens in queue
 #[derive(Parser)]
 #[command(version)]
 struct Args {
@@ -86,19 +93,25 @@ async fn main() -> anyhow::Result<()> {
     let router = admin::router(pulse.clone(), metrics.clone());
     tokio::spawn(serve(listener, router, limits, shutdown.clone()));
 
-    let (mut watches, mut cluster) = (Watches::start(&client, &args.config), Cluster::default());
+    let config = Arc::new(args.config);
+    let (mut watches, mut cluster) = (Watches::start(&client, &config), Cluster::default());
     while !watches.have_listed() {
         if shutdown.run_until_cancelled(watches.advance(&mut cluster)).await.is_none() {
             return Ok(());
         }
     }
+    let _ = tokio::time::timeout(TIME_TO_FIND_TARGETS, async {
+        while !cluster.knows_targets() {
+            watches.advance(&mut cluster).await;
+        }
+    })
+    .await;
 
     let identity = args.identity.unwrap_or_else(default_identity);
     let (candidate, mandate) = Candidate::new(client.clone(), args.lease, identity.clone());
     let resign = CancellationToken::new();
     let election = tokio::spawn(candidate.run(resign.clone()));
     let writer = Arc::new(Writer::new(client, identity, mandate.clone(), metrics.clone()));
-    let config = Arc::new(args.config);
     let control = ControlLoop { config, metrics, writer, mandate, pulse, watches, cluster };
     shutdown.run_until_cancelled(control.run()).await;
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use prometheus::{Counter, CounterVec, Gauge, GaugeVec, Histogram};
-use weir_crds::{ConditionType, ModelKey, Objective};
+use weir_crds::{AutoscalerCondition, ConditionType, ModelKey, Objective};
 use weir_metrics::catalogue::operator as catalogue;
 use weir_metrics::{Reading, Registry};
 
 use crate::cluster::Phase;
-use crate::fleet::{Cause, Fleet, Proposal, View};
+use crate::fleet::{Cause, Control, Fleet, Proposal, View};
 use crate::loads::Tally;
 use crate::writes::Write;
 
@@ -16,13 +16,15 @@ const NO_LABELS: &[&str] = &[];
 const LOCATIONS: [&str; 2] = ["gateway", "engine"];
 const STATES: [&str; 5] = ["ready", "starting", "unschedulable", "failing", "draining"];
 const DIRECTIONS: [&str; 2] = ["down", "up"];
-const CONDITIONS: [ConditionType; 6] = [
-    ConditionType::Ready,
-    ConditionType::MetricsValid,
-    ConditionType::DashboardsValid,
-    ConditionType::ScalingLimited,
-    ConditionType::Degraded,
-    ConditionType::ObjectiveMet,
+const CONDITIONS: [&str; 8] = [
+    ConditionType::Ready.as_str(),
+    ConditionType::MetricsValid.as_str(),
+    ConditionType::DashboardsValid.as_str(),
+    ConditionType::ScalingLimited.as_str(),
+    ConditionType::Degraded.as_str(),
+    ConditionType::ObjectiveMet.as_str(),
+    AutoscalerCondition::ScalingActive.as_str(),
+    AutoscalerCondition::ScaleDownSafe.as_str(),
 ];
 
 pub(crate) struct Metrics {
@@ -116,17 +118,18 @@ impl Metrics {
     }
 
     pub(crate) fn describe(&self, key: &ModelKey, view: &View, proposal: &Proposal, fleet: &Fleet) {
-        let holds = |kind| match fleet.status().condition(kind)?.status.as_str() {
+        let holds = |kind| match fleet.status().condition_named(kind)?.status.as_str() {
             "True" => Some(1.0),
             "False" => Some(0.0),
             _ => None,
         };
-        let objective = view.model.objective().map(Objective::get);
+        let objective = view.subject.objective().map(Objective::get);
         let gauges = Gauges {
             tokens_in_queue: [view.tokens_at_gateways(), view.total(Reading::tokens_in_queue)],
             target: proposal.target_tokens_in_queue,
             replicas: STATES.map(|name| Some(view.count(|pod| state(&pod.phase) == name).into())),
-            desired: Some(proposal.replicas.into()),
+            // Another autoscaler may follow this gauge, and would take a zero at its word.
+            desired: (proposal.control != Control::Missing).then_some(proposal.replicas.into()),
             cold_start: fleet.planned_cold_start().map(|took| took.as_secs_f64()),
             attainment: objective.and_then(|objective| fleet.attainment(&objective)),
             target_attainment: objective.map(|objective| objective.attainment),
@@ -150,7 +153,7 @@ impl Metrics {
             put(&self.replicas, &[namespace, model, state], pods);
         }
         for (kind, holds) in CONDITIONS.into_iter().zip(gauges.conditions) {
-            put(&self.conditions, &[namespace, model, kind.as_str()], holds);
+            put(&self.conditions, &[namespace, model, kind], holds);
         }
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! A test named after a project and a number replays that public bug report.
 
+mod autoscalers;
 mod budgets;
 mod children;
 mod faults;
 mod learning;
 mod objective;
+mod permissions;
+mod prediction;
 mod released;
 mod reporting;
 mod scaling;

@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ApiResource, DynamicObject, EvictParams, ObjectMeta, Patch, PatchParams};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use weir_crds::{Model, ModelStatus, child_name};
+use weir_crds::{ModelStatus, child_name};
 
 use crate::cluster::{Child, ChildKind, DELETION_COST_ANNOTATION};
 use crate::lease::Mandate;
@@ -71,6 +71,13 @@ impl Writer {
                 return self.apply(batch, *kind, manifest, *known).await.map(Some);
             }
             Write::Scale { replicas } => return self.scale(batch, *replicas).await.map(Some),
+            Write::ScaleTarget { resource, name, uid, replicas } => {
+                // The UID keeps it off a new workload of that name, which has permitted nothing.
+                let patch = json!({"metadata": {"uid": uid}, "spec": {"replicas": replicas}});
+                let (api, patch) = (self.api(batch, resource), Patch::Merge(&patch));
+                let scale = api.patch_subresource("scale", name, &as_manager(), &patch).await?;
+                return Ok(Some(Child::summarise(scale)));
+            }
             Write::DeletionCost { pod, cost } => self.set_deletion_cost(batch, pod, *cost).await?,
             Write::Evict { pod } => {
                 let pods = Api::<Pod>::namespaced(self.client.clone(), &batch.key.namespace);
@@ -124,26 +131,27 @@ impl Writer {
     }
 
     async fn write_status(&self, batch: &Batch, status: &ModelStatus) -> kube::Result<()> {
-        let model = json!({
-            "apiVersion": Model::api_version(&()),
-            "kind": Model::kind(&()),
-            // Keeps it off a new Model of the same name.
+        let resource = batch.owner.resource();
+        let object = json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            // Keeps it off a new object of the same name.
             "metadata": {"uid": batch.uid},
             "status": status,
         });
-        let models = self.api(batch, &ApiResource::erase::<Model>(&()));
-        let params = PatchParams::apply(MANAGER).force();
-        models.patch_status(&batch.key.name, &params, &Patch::Apply(&model)).await.map(drop)
+        let (api, params) = (self.api(batch, &resource), PatchParams::apply(MANAGER).force());
+        api.patch_status(&batch.key.name, &params, &Patch::Apply(&object)).await.map(drop)
     }
 
     /// kube's recorder would fold Events of one reason into the first, and lose their numbers.
     async fn publish(&self, batch: &Batch, notice: &Notice) -> kube::Result<()> {
         let generate_name = Some(format!("{}-", child_name(&batch.key.name)));
+        let ApiResource { api_version, kind, .. } = batch.owner.resource();
         let event = Event {
             metadata: ObjectMeta { generate_name, ..ObjectMeta::default() },
             regarding: Some(ObjectReference {
-                api_version: Some(Model::api_version(&()).into()),
-                kind: Some(Model::kind(&()).into()),
+                api_version: Some(api_version),
+                kind: Some(kind),
                 namespace: Some(batch.key.namespace.clone()),
                 name: Some(batch.key.name.clone()),
                 uid: Some(batch.uid.clone()),

@@ -1,7 +1,8 @@
 //! What decisions ask of the API server, as plain values.
 
+use kube::api::ApiResource;
 use serde_json::Value;
-use weir_crds::{ModelKey, ModelStatus};
+use weir_crds::{Autoscaler, Model, ModelKey, ModelStatus, Scalable};
 
 use crate::cluster::{Child, ChildKind};
 
@@ -15,6 +16,13 @@ pub(crate) enum Write {
     },
     /// The count alone, so that a fleet whose new spec is refused still scales.
     Scale {
+        replicas: u32,
+    },
+    /// The scale subresource of an Autoscaler's workload.
+    ScaleTarget {
+        resource: ApiResource,
+        name: String,
+        uid: String,
         replicas: u32,
     },
     DeletionCost {
@@ -42,11 +50,35 @@ pub(crate) enum Lane {
     Reports,
 }
 
-/// Writes for one Model, made in order until one fails. A Model has at most one batch under
+/// The kind of resource that a batch is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Model,
+    Autoscaler,
+}
+
+impl Owner {
+    pub(crate) fn of(subject: Scalable) -> Self {
+        match subject {
+            Scalable::Model(_) => Self::Model,
+            Scalable::Autoscaler(_) => Self::Autoscaler,
+        }
+    }
+
+    pub(crate) fn resource(self) -> ApiResource {
+        match self {
+            Self::Model => ApiResource::erase::<Model>(&()),
+            Self::Autoscaler => ApiResource::erase::<Autoscaler>(&()),
+        }
+    }
+}
+
+/// Writes for one fleet, made in order until one fails. A fleet has at most one batch under
 /// way in each lane, which bounds the work that waits for a slow API server.
 #[derive(Debug)]
 pub(crate) struct Batch {
     pub(crate) key: ModelKey,
+    pub(crate) owner: Owner,
     pub(crate) uid: String,
     pub(crate) lane: Lane,
     pub(crate) writes: Vec<Write>,
@@ -79,7 +111,7 @@ impl Write {
     pub(crate) fn action(&self) -> &'static str {
         match self {
             Self::Apply { .. } => "apply",
-            Self::Scale { .. } => "scale",
+            Self::Scale { .. } | Self::ScaleTarget { .. } => "scale",
             Self::DeletionCost { .. } => "deletion_cost",
             Self::Evict { .. } => "evict",
             Self::Status(_) => "status",

@@ -629,7 +629,8 @@ spec:
                   panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
                   than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only
                   with an objective: enough requests meet it; when they do not, the reason says whether more
-                  replicas could help.
+                  replicas could help. An Autoscaler has no DashboardsValid, and has two more. ScalingActive:
+                  Weir sets the workload's size. ScaleDownSafe: a pod that leaves can finish its streams.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -681,7 +682,7 @@ spec:
                 x-kubernetes-list-type: map
               desiredReplicas:
                 default: 0
-                description: The size last decided.
+                description: The size last decided. An Autoscaler that only observes recommends it.
                 format: int32
                 type: integer
               lastScale:
@@ -845,6 +846,222 @@ spec:
                 description: The OpenAI base URL of this Model's own Service, which bypasses the gateway.
                 nullable: true
                 type: string
+              usage:
+                description: |-
+                  What the fleet has used, and what Weir would have while it only observed. `weir report`
+                  shows it.
+                nullable: true
+                properties:
+                  current:
+                    default:
+                      replicas: 0
+                      gpus: 0
+                    description: What has run since then.
+                    properties:
+                      gpus:
+                        default: 0
+                        description: The GPUs that they hold.
+                        format: int32
+                        type: integer
+                      replicas:
+                        default: 0
+                        description: Those that are on a node, starting and draining ones included.
+                        format: int32
+                        type: integer
+                    type: object
+                  observed:
+                    description: Over the time in which Weir observed.
+                    nullable: true
+                    properties:
+                      missed:
+                        default: 0.0
+                        description: Those of them that missed it.
+                        format: double
+                        type: number
+                      peakDemand:
+                        default: 0.0
+                        description: The demand of the busiest minute, in replicas.
+                        format: double
+                        type: number
+                      predicted:
+                        description: >-
+                          What Weir would have used, from a simulated fleet that serves the measured
+                          demand.
+                        nullable: true
+                        properties:
+                          coldStarts:
+                            default: 0
+                            description: Replicas that were started and became Ready.
+                            format: int64
+                            type: integer
+                          gpuSeconds:
+                            default: 0
+                            description: The same for their GPUs.
+                            format: int64
+                            type: integer
+                          replicaSeconds:
+                            default: 0
+                            description: The time that replicas were on a node, summed.
+                            format: int64
+                            type: integer
+                        type: object
+                      requests:
+                        default: 0.0
+                        description: The requests that were judged against an objective.
+                        format: double
+                        type: number
+                      seconds:
+                        default: 0
+                        description: The time that was counted.
+                        format: int64
+                        type: integer
+                      used:
+                        default:
+                          replicaSeconds: 0
+                          gpuSeconds: 0
+                          coldStarts: 0
+                        description: Measured.
+                        properties:
+                          coldStarts:
+                            default: 0
+                            description: Replicas that were started and became Ready.
+                            format: int64
+                            type: integer
+                          gpuSeconds:
+                            default: 0
+                            description: The same for their GPUs.
+                            format: int64
+                            type: integer
+                          replicaSeconds:
+                            default: 0
+                            description: The time that replicas were on a node, summed.
+                            format: int64
+                            type: integer
+                        type: object
+                    type: object
+                  predicted:
+                    description: What Weir would run. Present only while it observes.
+                    nullable: true
+                    properties:
+                      gpus:
+                        default: 0
+                        description: The GPUs that they hold.
+                        format: int32
+                        type: integer
+                      replicas:
+                        default: 0
+                        description: Those that are on a node, starting and draining ones included.
+                        format: int32
+                        type: integer
+                    type: object
+                  scaled:
+                    description: Over the time in which Weir set the size.
+                    nullable: true
+                    properties:
+                      missed:
+                        default: 0.0
+                        description: Those of them that missed it.
+                        format: double
+                        type: number
+                      peakDemand:
+                        default: 0.0
+                        description: The demand of the busiest minute, in replicas.
+                        format: double
+                        type: number
+                      predicted:
+                        description: >-
+                          What Weir would have used, from a simulated fleet that serves the measured
+                          demand.
+                        nullable: true
+                        properties:
+                          coldStarts:
+                            default: 0
+                            description: Replicas that were started and became Ready.
+                            format: int64
+                            type: integer
+                          gpuSeconds:
+                            default: 0
+                            description: The same for their GPUs.
+                            format: int64
+                            type: integer
+                          replicaSeconds:
+                            default: 0
+                            description: The time that replicas were on a node, summed.
+                            format: int64
+                            type: integer
+                        type: object
+                      requests:
+                        default: 0.0
+                        description: The requests that were judged against an objective.
+                        format: double
+                        type: number
+                      seconds:
+                        default: 0
+                        description: The time that was counted.
+                        format: int64
+                        type: integer
+                      used:
+                        default:
+                          replicaSeconds: 0
+                          gpuSeconds: 0
+                          coldStarts: 0
+                        description: Measured.
+                        properties:
+                          coldStarts:
+                            default: 0
+                            description: Replicas that were started and became Ready.
+                            format: int64
+                            type: integer
+                          gpuSeconds:
+                            default: 0
+                            description: The same for their GPUs.
+                            format: int64
+                            type: integer
+                          replicaSeconds:
+                            default: 0
+                            description: The time that replicas were on a node, summed.
+                            format: int64
+                            type: integer
+                        type: object
+                    type: object
+                  timeline:
+                    description: Replica-seconds over time, for at most the last 30 days.
+                    properties:
+                      lastStepSeconds:
+                        default: 0
+                        description: How much of the last step has passed.
+                        format: int64
+                        type: integer
+                      predicted:
+                        description: |-
+                          Those that Weir would have used, which are the same where it set the size. Empty if it
+                          always has.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      stepSeconds:
+                        description: The length of each step. The last ends at `until`, and may be shorter.
+                        format: int64
+                        type: integer
+                      used:
+                        default: []
+                        description: The replica-seconds of each step, oldest first.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    required:
+                    - stepSeconds
+                    type: object
+                  until:
+                    description: The totals and the timeline are counted up to this time.
+                    format: date-time
+                    type: string
+                required:
+                - timeline
+                - until
+                type: object
             type: object
         required:
         - spec

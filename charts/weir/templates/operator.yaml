@@ -33,6 +33,14 @@ spec:
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+            {{- with .Values.autoscalers }}
+            {{- range .kinds }}
+            - --scalable-kind={{ .kind }}={{ .resource }}.{{ .apiGroup }}
+            {{- end }}
+            {{- if .observeOnly }}
+            - --observe-only
+            {{- end }}
+            {{- end }}
             {{- range $pool, $gpus := .Values.gpuBudgets }}
             - --gpu-budget={{ $pool }}={{ int $gpus }}
             {{- end }}

@@ -1,15 +1,27 @@
-{{- /* Neither account can read a Secret or a ConfigMap, or write a Model's spec. */}}
+{{- /* Neither account can read a Secret or a ConfigMap, or write the spec of a Model or an Autoscaler. */}}
 
 {{- define "weir.rules.fleets" -}}
-- {apiGroups: [weir.dev], resources: [models], verbs: [list, watch]}
+{{- $autoscalers := .Values.autoscalers | default dict -}}
+- {apiGroups: [weir.dev], resources: [models, autoscalers], verbs: [list, watch]}
+- {apiGroups: [weir.dev], resources: [autoscalers/status], verbs: [patch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- range $autoscalers.kinds }}
+- {apiGroups: [{{ .apiGroup | quote }}], resources: [{{ .resource | quote }}], verbs: [list, watch]}
+- apiGroups: [{{ .apiGroup | quote }}]
+  resources: [{{ printf "%s/scale" .resource | quote }}]
+  verbs: [get{{ if not $autoscalers.observeOnly }}, patch{{ end }}]
+{{- end }}
+{{- if not $autoscalers.observeOnly }}
 - {apiGroups: [weir.dev], resources: [models/status], verbs: [patch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch]}
 # patch sets the deletion cost, and an eviction replaces a replica that corrupts its output.
-- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- end }}
 {{- end }}
 
 {{- define "weir.rules.home" -}}
@@ -23,7 +35,7 @@
 {{- end }}
 
 {{- define "weir.rules.routes" -}}
-- {apiGroups: [weir.dev], resources: [models], verbs: [list, watch]}
+- {apiGroups: [weir.dev], resources: [models, autoscalers], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
 

@@ -1,20 +1,29 @@
-//! Models as text. A gauge that the operator could not read is shown as unknown, never as 0.
+//! Fleets as text. A gauge that the operator could not read is shown as unknown, never as 0.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::ResourceExt;
-use weir_crds::{ConditionType, Model, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Scale};
+use weir_crds::{
+    AutoscalerCondition, ConditionType, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Scalable, Scale,
+};
+
+use crate::table::{cells, printable, table};
 
 const ATTAINMENT_COLUMN: usize = 4;
 
-/// One row for each Model, and under them whatever needs attention.
-pub(super) fn fleet(models: &[Model], with_namespace: bool, now: Timestamp) -> String {
+/// A table of the Models and one of the Autoscalers, and under each whatever needs attention.
+pub(super) fn fleet(fleets: &[Scalable], with_namespace: bool, now: Timestamp) -> String {
+    let kinds = fleets.chunk_by(|a, b| a.kind() == b.kind());
+    kinds.map(|fleets| of_one_kind(fleets, with_namespace, now)).collect::<Vec<_>>().join("\n")
+}
+
+fn of_one_kind(models: &[Scalable], with_namespace: bool, now: Timestamp) -> String {
+    let kind = models[0].kind().to_uppercase();
     let mut rows =
-        vec![cells(["MODEL", "READY", "IN QUEUE", "IN BATCH", "ATTAINMENT", "LAST SCALE"])];
+        vec![cells([&kind, "READY", "IN QUEUE", "IN BATCH", "ATTAINMENT", "LAST SCALE"])];
     let mut troubles = String::new();
     for model in models {
-        let name = if with_namespace { model.key().to_string() } else { model.name_any() };
-        let status = model.status.clone().unwrap_or_default();
+        let name = if with_namespace { model.key().to_string() } else { model.key().name };
+        let status = model.status().cloned().unwrap_or_default();
         for condition in status.conditions.iter().filter(|condition| is_trouble(condition)) {
             let Condition { type_, status, message, .. } = condition;
             troubles += &printable(&format!("{name}: {type_}={status}: {message}"));
@@ -23,7 +32,12 @@ pub(super) fn fleet(models: &[Model], with_namespace: bool, now: Timestamp) -> S
         let last_scale = status.last_scale.as_ref().map(|scale| decision(scale, now).join("  "));
         rows.push(vec![
             name,
-            format!("{}/{}", status.ready_replicas, status.desired_replicas),
+            match only_observes(&status) {
+                true => {
+                    format!("{}, recommends {}", status.ready_replicas, status.desired_replicas)
+                }
+                false => format!("{}/{}", status.ready_replicas, status.desired_replicas),
+            },
             gauge(status.tokens_in_queue),
             gauge(status.tokens_in_batch),
             model.objective().map_or("-".to_owned(), |objective| {
@@ -39,10 +53,16 @@ pub(super) fn fleet(models: &[Model], with_namespace: bool, now: Timestamp) -> S
     table(&rows, "") + gap + &troubles
 }
 
-pub(super) fn detail(model: &Model, now: Timestamp) -> String {
-    let mut facts =
-        vec![cells(["Model", &model.key().to_string()]), cells(["Source", &model.spec.source])];
-    let Some(status) = &model.status else {
+pub(super) fn detail(model: Scalable, now: Timestamp) -> String {
+    let what = match model {
+        Scalable::Model(model) => cells(["Source", &model.spec.source]),
+        Scalable::Autoscaler(autoscaler) => {
+            let (target, mode) = (&autoscaler.spec.scale_target_ref, autoscaler.spec.mode);
+            cells(["Target", &format!("{target}, in mode {mode:?}")])
+        }
+    };
+    let mut facts = vec![cells([model.kind(), &model.key().to_string()]), what];
+    let Some(status) = model.status() else {
         return table(&facts, "") + "\nIt has no status yet. Is the operator running?\n";
     };
     let known = status_facts(model, status).into_iter();
@@ -67,33 +87,46 @@ pub(super) fn detail(model: &Model, now: Timestamp) -> String {
     text
 }
 
-fn status_facts(model: &Model, status: &ModelStatus) -> [(&'static str, Option<String>); 9] {
+fn status_facts(model: Scalable, status: &ModelStatus) -> [(&'static str, Option<String>); 9] {
     let ModelStatus { ready_replicas, desired_replicas, updated_replicas, .. } = status;
-    let replicas = format!(
-        "{ready_replicas} ready of {desired_replicas} desired, {updated_replicas} up to date"
-    );
-    let scaling =
-        match (model.annotations().get(PAUSED_REPLICAS_ANNOTATION), &model.spec.autoscaling) {
-            (Some(count), _) => format!("paused at {count}"),
-            (None, Some(range)) => format!("from {} to {}", range.min_replicas, range.max_replicas),
-            (None, None) => format!("fixed at {}", model.spec.replicas),
-        };
+    let replicas = match only_observes(status) {
+        true => format!(
+            "{ready_replicas} ready of {}; Weir recommends {desired_replicas}",
+            status.replicas
+        ),
+        false => format!(
+            "{ready_replicas} ready of {desired_replicas} desired, {updated_replicas} up to date"
+        ),
+    };
+    let scaling = match (model.annotation(PAUSED_REPLICAS_ANNOTATION), model.autoscaling(), model) {
+        (Some(count), ..) => Some(format!("paused at {count}")),
+        (_, Some(range), _) => {
+            Some(format!("from {} to {}", range.min_replicas, range.max_replicas))
+        }
+        (.., Scalable::Model(model)) => Some(format!("fixed at {}", model.spec.replicas)),
+        _ => None,
+    };
     let [queue, batch, capacity] =
         [status.tokens_in_queue, status.tokens_in_batch, status.token_capacity].map(gauge);
     let objective = model.objective().map(ToString::to_string);
     let schedule = status.scheduled_replicas.map(|count| format!("at least {count}, in force now"));
-    let is_stale = status.observed_generation < model.metadata.generation;
+    let is_stale = status.observed_generation < model.metadata().generation;
     [
         ("Served as", Some(status.served_names.join(", ")).filter(|names| !names.is_empty())),
         ("URL", status.url.clone()),
         ("Replicas", Some(replicas)),
-        ("Scaling", Some(scaling)),
+        ("Scaling", scaling),
         ("Schedule", schedule),
         ("Objective", objective.map(|text| format!("{text}; attainment {}", attainment(status)))),
         ("Tokens", Some(format!("{queue} in queue, {batch} in batch, capacity {capacity}"))),
         ("Cold start", cold_start(status)),
         ("Note", is_stale.then(|| "the operator has not yet seen the latest spec".to_owned())),
     ]
+}
+
+fn only_observes(status: &ModelStatus) -> bool {
+    let active = status.condition_named(AutoscalerCondition::ScalingActive.as_str());
+    active.is_some_and(|active| active.status == "False") && status.selector.is_some()
 }
 
 fn attainment(status: &ModelStatus) -> &str {
@@ -119,7 +152,7 @@ fn is_trouble(condition: &Condition) -> bool {
     } else {
         "False"
     };
-    condition.status == bad
+    condition.status == bad && condition.reason != "Observing"
 }
 
 fn decision(scale: &Scale, now: Timestamp) -> Vec<String> {
@@ -139,30 +172,20 @@ fn ago(time: &Time, now: Timestamp) -> String {
     }
 }
 
-fn cells<const N: usize>(texts: [&str; N]) -> Vec<String> {
-    texts.map(str::to_owned).into()
-}
-
-fn table(rows: &[Vec<String>], indent: &str) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
-        let padded = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{indent}{}\n", printable(padded.collect::<String>().trim_end()))
-    };
-    rows.iter().map(line).collect()
-}
-
-/// A condition may quote an engine's last words, and this text goes to a terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use weir_crds::{Autoscaler, Model};
 
     use super::*;
+
+    fn fleet(models: &[Model], with_namespace: bool, now: Timestamp) -> String {
+        super::fleet(&models.iter().map(Scalable::Model).collect::<Vec<_>>(), with_namespace, now)
+    }
+
+    fn detail(model: &Model, now: Timestamp) -> String {
+        super::detail(Scalable::Model(model), now)
+    }
 
     fn now() -> Timestamp {
         "2026-01-01T01:00:00Z".parse().unwrap()
@@ -248,6 +271,32 @@ chat   2/3    9000      unknown   -                    30s ago  1 → 3  9000 wa
         model.status.as_mut().unwrap().learned = Some(json!({"coldStartSeconds": 18}));
         let expected = "Cold start  18.0 s; the newest replica took 12.0 s, of which 4.0 s load";
         assert!(detail(&model, now()).contains(expected), "{}", detail(&model, now()));
+    }
+
+    #[test]
+    fn an_autoscaler_that_observes_shows_its_recommendation_and_is_in_no_trouble() {
+        let observing = json!({"type": "ScalingActive", "status": "False", "reason": "Observing",
+                               "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let autoscaler: Autoscaler = serde_json::from_value(json!({
+            "metadata": {"name": "own", "namespace": "team"},
+            "spec": {"scaleTargetRef": {"name": "vllm"}, "autoscaling": {"maxReplicas": 8}},
+            "status": {"replicas": 6, "readyReplicas": 6, "desiredReplicas": 2, "selector": "a=b",
+                       "conditions": [observing]},
+        }))
+        .unwrap();
+        let (model, autoscaler) = (chat(), Scalable::Autoscaler(&autoscaler));
+        let expected = "
+AUTOSCALER  READY            IN QUEUE  IN BATCH  LAST SCALE
+own         6, recommends 2  unknown   unknown   never
+";
+        let both = super::fleet(&[Scalable::Model(&model), autoscaler], false, now());
+        assert!(both.starts_with("MODEL") && both.ends_with(expected), "{both}");
+        let expected = "\
+Autoscaler  team/own
+Target      Deployment vllm, in mode Observe
+Replicas    6 ready of 6; Weir recommends 2
+";
+        assert!(super::detail(autoscaler, now()).starts_with(expected));
     }
 
     #[test]

@@ -1,86 +1,21 @@
-//! Joins Models with their ready pods, and tells the directory what changed.
+//! Joins Models and Autoscalers with their ready pods, and tells the directory what changed.
 
 use std::collections::{HashMap, HashSet};
-use std::net::{IpAddr, SocketAddr};
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use weir_crds::{
-    ENGINE_CONTAINER, ENGINE_PORT, GuardedModel, Model, ModelKey, ModelStatus, Objective,
-    SIDECAR_CONTAINER, SIDECAR_PORT, Source, served_name_owners,
+    Autoscaler, Model, ModelKey, ModelStatus, Objective, Scalable, Source, name_owners,
 };
 use weir_queue::Endpoint;
 
+use super::change::{Change, ObjectName, ServingPod};
+use super::fronted::{Fronted, Selection};
 use crate::directory::{Directory, Listing};
-
-/// A namespace and a name.
-pub(super) type ObjectName = (String, String);
-
-pub(super) enum Change {
-    Model(ModelKey, Option<Box<Model>>),
-    Pod(ObjectName, Option<ServingPod>),
-    /// One watch has delivered its first whole list.
-    Listed,
-    Nothing,
-}
-
-/// A pod that is Ready, or that finishes its requests.
-#[derive(Clone, PartialEq)]
-pub(super) struct ServingPod {
-    model: ModelKey,
-    engine: SocketAddr,
-    sidecar: SocketAddr,
-    is_draining: bool,
-}
-
-impl Change {
-    pub(super) fn model(name: ObjectName, model: Option<GuardedModel>) -> Self {
-        let key = ModelKey::new(name.0, name.1);
-        match model {
-            None => Self::Model(key, None),
-            Some(GuardedModel(Ok(mut model))) => {
-                model.metadata.managed_fields = None;
-                Self::Model(key, Some(Box::new(model)))
-            }
-            Some(GuardedModel(Err(error))) => {
-                tracing::warn!(model = %key, %error, "cannot read a Model; its routes stay as they were");
-                Self::Nothing
-            }
-        }
-    }
-
-    pub(super) fn pod(name: ObjectName, pod: Option<Pod>) -> Self {
-        Self::Pod(name, pod.as_ref().and_then(ServingPod::of))
-    }
-}
-
-impl ServingPod {
-    fn of(pod: &Pod) -> Option<Self> {
-        let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
-        let ready =
-            status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True");
-        let is_draining = pod.metadata.deletion_timestamp.is_some();
-        if !ready && !is_draining {
-            return None;
-        }
-        let ip: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
-        Some(Self {
-            model: ModelKey::of_labelled(&pod.metadata)?,
-            engine: (ip, port(spec, ENGINE_CONTAINER, "http").unwrap_or(ENGINE_PORT)).into(),
-            sidecar: (ip, port(spec, SIDECAR_CONTAINER, "metrics").unwrap_or(SIDECAR_PORT)).into(),
-            is_draining,
-        })
-    }
-}
-
-fn port(spec: &PodSpec, container: &str, name: &str) -> Option<u16> {
-    let mut containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-    let ports = containers.find(|candidate| candidate.name == container)?.ports.as_ref()?;
-    ports.iter().find(|port| port.name.as_deref() == Some(name))?.container_port.try_into().ok()
-}
 
 pub(super) struct Index {
     models: HashMap<ModelKey, Box<Model>>,
     pods: HashMap<ObjectName, ServingPod>,
+    autoscalers: HashMap<ModelKey, Box<Autoscaler>>,
+    pub(super) fronted: Fronted,
     lists_awaited: usize,
     /// The Models that have come, gone, or changed their replicas since `publish`.
     stale_models: HashSet<ModelKey>,
@@ -94,6 +29,8 @@ impl Index {
         Self {
             models: HashMap::new(),
             pods: HashMap::new(),
+            autoscalers: HashMap::new(),
+            fronted: Fronted::default(),
             lists_awaited,
             stale_models: HashSet::new(),
             stale_settings: HashSet::new(),
@@ -103,17 +40,17 @@ impl Index {
 
     pub(super) fn apply(&mut self, change: Change) {
         match change {
-            Change::Model(key, new) => {
-                // Most changes are gauges in the status, which move no route.
-                let old = self.models.remove(&key);
-                if old.as_deref().map(claim) != new.as_deref().map(claim) {
-                    self.stale_names = true;
-                    self.stale_models.insert(key.clone());
+            Change::Model(key, new) => self.edit(&key, |index| put(&mut index.models, &key, new)),
+            Change::Autoscaler(key, new) => self.edit(&key, |index| {
+                if index.fronted.select(&key, new.as_deref().and_then(Selection::of)) {
+                    index.stale_models.insert(key.clone());
                 }
-                if old.as_deref().map(QueueSettings::of) != new.as_deref().map(QueueSettings::of) {
-                    self.stale_settings.insert(key.clone());
+                put(&mut index.autoscalers, &key, new);
+            }),
+            Change::FrontedPod { key, serial, name, pod } => {
+                if self.fronted.put(&key, serial, name, pod.map(|pod| *pod)) {
+                    self.stale_models.insert(key);
                 }
-                self.models.extend(new.map(|model| (key, model)));
             }
             Change::Pod(name, new) => {
                 let old = self.pods.remove(&name);
@@ -125,6 +62,28 @@ impl Index {
             Change::Listed => self.lists_awaited -= 1,
             Change::Nothing => {}
         }
+    }
+
+    /// Most changes are gauges in the status, which move no route.
+    fn edit(&mut self, key: &ModelKey, edit: impl FnOnce(&mut Self)) {
+        let state = |index: &Self| index.routed(key).map(|it| (claim(it), QueueSettings::of(it)));
+        let (old_claim, old_settings) = state(self).unzip();
+        edit(self);
+        let (claim, settings) = state(self).unzip();
+        if old_claim != claim {
+            self.stale_names = true;
+            self.stale_models.insert(key.clone());
+        }
+        if old_settings != settings {
+            self.stale_settings.insert(key.clone());
+        }
+    }
+
+    /// The Model or the Autoscaler that has this name, if requests may go to it.
+    fn routed(&self, key: &ModelKey) -> Option<Scalable<'_>> {
+        let (model, autoscaler) = (self.models.get(key), self.autoscalers.get(key));
+        let holder = Scalable::holder(model.map(Box::as_ref), autoscaler.map(Box::as_ref));
+        holder.filter(|holder| matches!(holder, Scalable::Model(_)) || self.fronted.has(key))
     }
 
     pub(super) fn publish(&mut self, directory: &Directory) {
@@ -141,8 +100,8 @@ impl Index {
     }
 
     fn publish_settings(&mut self, directory: &Directory) {
-        for key in self.stale_settings.drain() {
-            let Some(model) = self.models.get(&key) else { continue };
+        for key in std::mem::take(&mut self.stale_settings) {
+            let Some(model) = self.routed(&key) else { continue };
             let QueueSettings { objective, prefill_token_seconds, is_rolling_out } =
                 QueueSettings::of(model);
             let queue = directory.open(&key);
@@ -163,31 +122,45 @@ impl Index {
             }
         }
         for (key, pods) in fleets {
-            let Some(model) = self.models.get(&key) else {
-                directory.close(&key);
-                continue;
+            let routed = self.routed(&key);
+            let is_scraped = matches!(routed, Some(Scalable::Autoscaler(_)));
+            let fronted = || self.fronted.pods(&key).filter(|_| is_scraped);
+            directory.scrapers.set(&key, fronted().map(|pod| &pod.target));
+            let (kind, pods): (_, Vec<_>) = match routed {
+                Some(Scalable::Model(model)) => {
+                    let each = pods.iter().map(|pod| (pod.engine, pod.sidecar, pod.is_draining));
+                    (Some(model.spec.engine.kind), each.collect())
+                }
+                Some(Scalable::Autoscaler(autoscaler)) => {
+                    let each =
+                        fronted().map(|it| (it.target.address, it.target.address, it.is_draining));
+                    (autoscaler.spec.engine.kind, each.collect())
+                }
+                None => {
+                    directory.close(&key);
+                    continue;
+                }
             };
-            let admits = model.spec.engine.kind.engine().admits();
-            let endpoint =
-                |pod: &&ServingPod| Endpoint { engine: pod.engine, sidecar: pod.sidecar, admits };
-            let ready: Vec<_> = pods.iter().filter(|pod| !pod.is_draining).map(endpoint).collect();
-            directory.open(&key).set_replicas(&ready, pods.iter().map(|pod| pod.engine).collect());
+            let admits = kind.is_some_and(|kind| kind.engine().admits());
+            let ready = pods.iter().filter(|(.., is_draining)| !is_draining);
+            let ready: Vec<_> =
+                ready.map(|&(engine, sidecar, _)| Endpoint { engine, sidecar, admits }).collect();
+            directory
+                .open(&key)
+                .set_replicas(&ready, pods.iter().map(|(engine, ..)| *engine).collect());
         }
     }
 
     fn publish_names(&self, directory: &Directory) {
-        let owners = served_name_owners(self.models.values().map(Box::as_ref));
-        let listing = |name: &str, model: &Model| Listing {
-            root: root(model),
-            parent: parent(model, name),
-            queue: directory.open(&model.key()),
-            created: model
-                .metadata
-                .creation_timestamp
-                .as_ref()
-                .map_or(0, |time| time.0.as_second()),
+        let keys = self.models.keys().chain(self.autoscalers.keys());
+        let owners = name_owners(keys.filter_map(|key| self.routed(key)));
+        let listing = |name: &str, owner: Scalable| Listing {
+            root: owner.model().and_then(root),
+            parent: owner.model().and_then(|model| parent(model, name)),
+            queue: directory.open(&owner.key()),
+            created: owner.metadata().creation_timestamp.as_ref().map_or(0, |it| it.0.as_second()),
         };
-        let names = owners.into_iter().map(|(name, model)| (name.to_owned(), listing(name, model)));
+        let names = owners.into_iter().map(|(name, owner)| (name.to_owned(), listing(name, owner)));
         directory.set_names(names.collect());
     }
 }
@@ -215,24 +188,27 @@ struct QueueSettings {
 }
 
 impl QueueSettings {
-    fn of(model: &Model) -> Self {
+    fn of(model: Scalable) -> Self {
         Self {
             objective: model.objective().map(Objective::get),
-            prefill_token_seconds: model
-                .status
-                .as_ref()
-                .and_then(ModelStatus::prefill_token_seconds),
-            is_rolling_out: model.status.as_ref().is_some_and(|status| {
-                status.observed_generation < model.metadata.generation
+            prefill_token_seconds: model.status().and_then(ModelStatus::prefill_token_seconds),
+            is_rolling_out: model.status().is_some_and(|status| {
+                status.observed_generation < model.metadata().generation
                     || status.updated_replicas < status.replicas
             }),
         }
     }
 }
 
-/// All that decides which names a Model answers to.
-fn claim(model: &Model) -> impl PartialEq {
-    let granted = model.status.as_ref().map(|status| &status.served_names);
-    let names = (model.served_names(), &model.spec.adapter_names);
-    (names, granted, &model.metadata.creation_timestamp, &model.spec.source)
+/// All that decides which names a fleet answers to.
+fn claim(fleet: Scalable) -> impl PartialEq + use<> {
+    let granted = fleet.status().map(|status| status.served_names.clone());
+    let asked: Vec<_> = fleet.routed_names().cloned().collect();
+    let source = fleet.model().map(|model| (model.spec.source.clone(), model.served_names().len()));
+    (source, asked, granted, fleet.metadata().creation_timestamp.clone())
+}
+
+fn put<T>(map: &mut HashMap<ModelKey, T>, key: &ModelKey, new: Option<T>) {
+    map.remove(key);
+    map.extend(new.map(|value| (key.clone(), value)));
 }

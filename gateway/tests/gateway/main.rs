@@ -1,6 +1,7 @@
 //! The real gateway binary, between a fake API server and fake or scripted engines.
 
 mod api_keys;
+mod autoscalers;
 mod dialects;
 mod discovery;
 mod faults;

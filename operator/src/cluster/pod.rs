@@ -7,11 +7,14 @@ use k8s_openapi::api::core::v1::{self as core, ContainerStateTerminated, Contain
 use kube::ResourceExt;
 use weir_crds::ENGINE_CONTAINER;
 
+use super::UserPod;
 use crate::manifests::{DIGEST_ANNOTATION, GPU_RESOURCE};
 use crate::text::clipped;
 
 pub(crate) const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 const CAUSE_BYTES: usize = 500;
+/// Of a pod, and of a replica's other pods.
+pub(super) const MOST_GPUS: u32 = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pod {
@@ -28,6 +31,8 @@ pub(crate) struct Pod {
     pub(crate) restarted: bool,
     /// Since when its node has been setting up its volumes and network, if it still is.
     pub(crate) preparing_since: Option<Timestamp>,
+    /// For a pod of an Autoscaler's workload.
+    pub(crate) user: Option<Box<UserPod>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,11 +67,12 @@ impl Pod {
             created: pod.creation_timestamp()?.0,
             phase: phase(pod),
             template: annotation(DIGEST_ANNOTATION).cloned(),
-            gpus: gpus(pod),
+            gpus: pod.spec.as_ref().map_or(0, gpus),
             deletion_cost: annotation(DELETION_COST_ANNOTATION).and_then(|cost| cost.parse().ok()),
             restarted: containers(pod).any(|container| container.restart_count > 0),
             preparing_since: condition(pod, "PodReadyToStartContainers", "False")
                 .and_then(|sandbox| Some(sandbox.last_transition_time.as_ref()?.0)),
+            user: None,
         })
     }
 
@@ -106,12 +112,16 @@ fn server_has_started(pod: &core::Pod) -> bool {
     engine.map_or_else(|| containers(pod).any(started), started)
 }
 
-fn condition<'a>(pod: &'a core::Pod, kind: &str, status: &str) -> Option<&'a core::PodCondition> {
+pub(super) fn condition<'a>(
+    pod: &'a core::Pod,
+    kind: &str,
+    status: &str,
+) -> Option<&'a core::PodCondition> {
     let conditions = pod.status.as_ref()?.conditions.as_ref()?;
     conditions.iter().find(|condition| condition.type_ == kind && condition.status == status)
 }
 
-fn containers(pod: &core::Pod) -> impl Iterator<Item = &ContainerStatus> {
+pub(super) fn containers(pod: &core::Pod) -> impl Iterator<Item = &ContainerStatus> {
     let lists = pod.status.iter().flat_map(|s| [&s.container_statuses, &s.init_container_statuses]);
     lists.flatten().flatten()
 }
@@ -158,13 +168,13 @@ fn describe_exit(container: &str, exit: &ContainerStateTerminated) -> String {
     }
 }
 
-fn gpus(pod: &core::Pod) -> u32 {
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-    containers
+pub(super) fn gpus(spec: &core::PodSpec) -> u32 {
+    (spec.containers.iter())
         .filter_map(|container| container.resources.as_ref()?.limits.as_ref()?.get(GPU_RESOURCE))
         .filter_map(|quantity| quantity.0.parse::<u16>().ok())
         .map(u32::from)
-        .sum()
+        .sum::<u32>()
+        .min(MOST_GPUS)
 }
 
 #[cfg(test)]

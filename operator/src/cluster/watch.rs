@@ -1,58 +1,76 @@
 //! Lists and watches, turned into changes to the [`Cluster`].
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DynamicObject, ObjectMeta};
+use kube::core::DeserializeGuard;
+use kube::core::error_boundary::InvalidObject;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use weir_crds::{
-    GuardedModel, MANAGED_SELECTOR, Model, ModelKey, PAUSED_REPLICAS_ANNOTATION, child_name,
+    Autoscaler, GuardedModel, MANAGED_SELECTOR, ModelKey, PAUSED_REPLICAS_ANNOTATION, child_name,
 };
 
 use super::filing::{Filing, own_key};
-use super::{Change, Child, ChildKind, Cluster, Pod};
+use super::followers::Followers;
+use super::{Change, Child, ChildKind, Cluster, Hpa, Pod};
 use crate::config::Config;
 
 /// Short and constant: scaling waits for every watch that the API server dropped.
-const RETRY: Duration = Duration::from_secs(2);
+pub(super) const RETRY: Duration = Duration::from_secs(2);
 /// A page is held whole while it is summarised, which makes it our peak of memory.
-const PAGE_SIZE: u32 = 200;
+pub(super) const PAGE_SIZE: u32 = 200;
 const PENDING_CHANGES: usize = 1024;
 
 /// Every watch that the operator needs. They end when this is dropped.
 pub(crate) struct Watches {
     tasks: JoinSet<()>,
+    followers: Followers,
     sender: mpsc::Sender<Message>,
     receiver: mpsc::Receiver<Message>,
     listed: usize,
 }
 
-enum Message {
+pub(super) enum Message {
     Changed(Box<Change>),
+    Followed(ModelKey, u64, Box<Change>),
     /// One watch has delivered its first list.
     Listed,
 }
 
+/// What waits for a watch's first list. Models must run where an upgrade has left out the
+/// Autoscaler's CRD or its RBAC.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Always,
+    IfServed,
+    /// As `IfServed`, but no workload of an Autoscaler is scaled without it.
+    Rivals,
+}
+
 impl Watches {
-    pub(crate) fn start(client: &Client, config: &Config) -> Self {
+    pub(crate) fn start(client: &Client, config: &Arc<Config>) -> Self {
         let (sender, receiver) = mpsc::channel(PENDING_CHANGES);
-        let mut watches = Self { tasks: JoinSet::new(), sender, receiver, listed: 0 };
+        let followers = Followers::new(client.clone(), config.clone(), sender.clone());
+        let mut watches = Self { tasks: JoinSet::new(), followers, sender, receiver, listed: 0 };
         if config.namespaces.is_empty() {
-            watches.watch_fleets(client, None);
+            watches.watch_fleets(client, config, None);
         }
         for namespace in &config.namespaces {
-            watches.watch_fleets(client, Some(namespace));
+            watches.watch_fleets(client, config, Some(namespace));
         }
         if let Some(selector) = &config.gateway_selector {
             let pods = Api::<core::Pod>::default_namespaced(client.clone());
-            watches.spawn(pods, selector, own_key, |_, name, pod| {
+            watches.spawn(pods, selector, Need::Always, own_key, |_, name, pod| {
                 Change::Gateway(name, pod.as_ref().and_then(Pod::summarise))
             });
         }
@@ -62,7 +80,15 @@ impl Watches {
     /// Waits for one piece of news and files it. Safe to cancel.
     pub(crate) async fn advance(&mut self, cluster: &mut Cluster) {
         match self.receiver.recv().await.expect("we hold a sender") {
-            Message::Changed(change) => cluster.apply(*change),
+            Message::Changed(change) => match *change {
+                Change::Autoscaler(key, new) => self.followers.file(key, new, cluster),
+                change => cluster.apply(change),
+            },
+            Message::Followed(key, serial, change) => {
+                if self.followers.is_current(&key, serial) {
+                    cluster.apply(*change);
+                }
+            }
             Message::Listed => self.listed += 1,
         }
     }
@@ -72,23 +98,45 @@ impl Watches {
         self.listed == self.tasks.len()
     }
 
-    fn watch_fleets(&mut self, client: &Client, namespace: Option<&str>) {
+    fn watch_fleets(&mut self, client: &Client, config: &Config, namespace: Option<&str>) {
+        let autoscalers = scoped::<DeserializeGuard<Autoscaler>>(client, namespace);
+        self.spawn(autoscalers, "", Need::IfServed, own_key, |key, _, autoscaler| {
+            Change::Autoscaler(key, autoscaler.and_then(|guarded| usable(guarded.0)))
+        });
+        if config.observe_only {
+            return;
+        }
+        let hpas = scoped::<HorizontalPodAutoscaler>(client, namespace);
+        self.spawn(hpas, "", Need::Rivals, own_key, |key, _, hpa| {
+            Change::Hpa(key, hpa.and_then(Hpa::summarise))
+        });
+
         let models = scoped::<GuardedModel>(client, namespace);
-        self.spawn(models, "", own_key, |key, _, model| Change::Model(key, model.and_then(usable)));
+        self.spawn(models, "", Need::Always, own_key, |key, _, model| {
+            Change::Model(key, model.and_then(|guarded| usable(guarded.0)))
+        });
 
         let pods = scoped::<core::Pod>(client, namespace);
-        self.spawn(pods, MANAGED_SELECTOR, ModelKey::of_labelled, |key, name, pod| {
-            Change::Pod(key, name, pod.as_ref().and_then(Pod::summarise))
-        });
+        self.spawn(
+            pods,
+            MANAGED_SELECTOR,
+            Need::Always,
+            ModelKey::of_labelled,
+            |key, name, pod| Change::Pod(key, name, pod.as_ref().and_then(Pod::summarise)),
+        );
 
         for kind in ChildKind::ALL {
             let children: Api<DynamicObject> = match namespace {
                 Some(name) => Api::namespaced_with(client.clone(), name, &kind.resource()),
                 None => Api::all_with(client.clone(), &kind.resource()),
             };
-            self.spawn(children, MANAGED_SELECTOR, parent_key, move |key, _, child| {
-                Change::Child(key, kind, child.map(Child::summarise))
-            });
+            self.spawn(
+                children,
+                MANAGED_SELECTOR,
+                Need::Always,
+                parent_key,
+                move |key, _, child| Change::Child(key, kind, child.map(Child::summarise)),
+            );
         }
     }
 
@@ -96,6 +144,7 @@ impl Watches {
         &mut self,
         api: Api<K>,
         selector: &str,
+        need: Need,
         key_of: fn(&ObjectMeta) -> Option<ModelKey>,
         change: impl Fn(ModelKey, String, Option<K>) -> Change + Send + 'static,
     ) where
@@ -107,23 +156,39 @@ impl Watches {
         let mut filing = Filing::new(key_of);
         let sender = self.sender.clone();
         self.tasks.spawn(async move {
-            let mut listed = false;
+            // The receiver goes only when the operator ends.
+            let send = |message| sender.send(message).map(drop);
+            if need == Need::Rivals {
+                send(Message::Changed(Change::HpasListed(false).into())).await;
+            }
+            let (mut awaited, mut listed) = (Some(Message::Listed), false);
             while let Some(event) = events.next().await {
                 let event = match event {
                     Ok(event) => event,
                     Err(error) => {
-                        tracing::warn!("cannot watch {url}: {error}{}", remedy(&error));
+                        let is_optional = need != Need::Always && is_not_served(&error);
+                        if !is_optional || awaited.is_some() || listed {
+                            tracing::warn!("cannot watch {url}: {error}{}", remedy(&error));
+                        }
+                        if let Some(message) = awaited.take_if(|_| is_optional) {
+                            send(message).await;
+                        }
                         tokio::time::sleep(RETRY).await;
                         continue;
                     }
                 };
                 let first_list = !listed && matches!(event, Event::InitDone);
                 for (key, name, object) in filing.file(event) {
-                    let _ = sender.send(Message::Changed(change(key, name, object).into())).await;
+                    send(Message::Changed(change(key, name, object).into())).await;
                 }
                 if first_list {
                     listed = true;
-                    let _ = sender.send(Message::Listed).await;
+                    if need == Need::Rivals {
+                        send(Message::Changed(Change::HpasListed(true).into())).await;
+                    }
+                    if let Some(message) = awaited.take() {
+                        send(message).await;
+                    }
                 }
             }
         });
@@ -140,10 +205,15 @@ where
     }
 }
 
+fn is_not_served(error: &watcher::Error) -> bool {
+    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status))
+        if [403, 404].contains(&status.code))
+}
+
 fn remedy(error: &watcher::Error) -> &'static str {
     match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-            "; if the Model CRD is missing, install the chart with crds.install=true"
+            "; if its CRD is missing, install the chart with crds.install=true"
         }
         _ => "",
     }
@@ -154,16 +224,16 @@ fn parent_key(object: &ObjectMeta) -> Option<ModelKey> {
     ModelKey::of_labelled(object).filter(|key| object.name == Some(child_name(&key.name)))
 }
 
-fn usable(model: GuardedModel) -> Option<Box<Model>> {
-    let mut model = model
-        .0
+fn usable<K: Resource<DynamicType = ()>>(object: Result<K, InvalidObject>) -> Option<Box<K>> {
+    let mut object = object
         .inspect_err(|invalid| {
             let (namespace, model) = (&invalid.metadata.namespace, &invalid.metadata.name);
-            tracing::error!(namespace, model, "leaving an unreadable Model alone: {invalid}");
+            let kind = K::kind(&());
+            tracing::error!(namespace, model, "leaving an unreadable {kind} alone: {invalid}");
         })
         .ok()?;
-    model.metadata.managed_fields = None;
-    model.annotations_mut().retain(|key, _| key == PAUSED_REPLICAS_ANNOTATION);
-    // Under foreground deletion the Model outlives its children, which must stay deleted.
-    model.metadata.deletion_timestamp.is_none().then(|| Box::new(model))
+    object.meta_mut().managed_fields = None;
+    object.annotations_mut().retain(|key, _| key == PAUSED_REPLICAS_ANNOTATION);
+    // Under foreground deletion a Model outlives its children, which must stay deleted.
+    object.meta().deletion_timestamp.is_none().then(|| Box::new(object))
 }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use weir_crds::Model;
 
-use super::View;
 use crate::clock::Moment;
-use crate::cluster::{Child, ChildKind};
+use crate::cluster::{Child, ChildKind, Entry};
 use crate::manifests::{Blueprint, DIGEST_ANNOTATION};
 use crate::writes::{Failure, Write, WriteResult};
 
 /// How long we believe our own write over a watch that has not shown it.
-const WATCH_LAG: Duration = Duration::from_secs(10);
+pub(super) const WATCH_LAG: Duration = Duration::from_secs(10);
 /// Looking at a foreign object is a read; being rejected again is a failed write.
 const RETRY_FOREIGN: Duration = Duration::from_secs(5);
 const RETRY_REJECTED: Duration = Duration::from_secs(30);
@@ -38,11 +38,11 @@ struct Refusal {
 }
 
 impl Children {
-    pub(super) fn observe(&mut self, view: &View, uid: &str) {
-        for (slot, watched) in self.0.iter_mut().zip(&view.entry.children) {
+    pub(super) fn observe(&mut self, entry: &Entry, uid: &str, now: Moment) {
+        for (slot, watched) in self.0.iter_mut().zip(&entry.children) {
             let version = |child: &Option<Child>| child.as_ref().map(|child| child.version);
             let lagging = version(watched) < version(&slot.live);
-            slot.written_at.take_if(|at| !lagging || view.now.since(*at) > WATCH_LAG);
+            slot.written_at.take_if(|at| !lagging || now.since(*at) > WATCH_LAG);
             if slot.written_at.is_none() && slot.live != *watched {
                 slot.live = watched.clone().filter(|child| child.is_owned_by(uid));
             }
@@ -59,7 +59,13 @@ impl Children {
         slots.filter_map(|(kind, slot)| Some((kind, &slot.refusal.as_ref()?.failure)))
     }
 
-    pub(super) fn applies(&mut self, view: &View, blueprint: &Blueprint, count: u32) -> Vec<Write> {
+    pub(super) fn applies(
+        &mut self,
+        model: &Model,
+        blueprint: &Blueprint,
+        count: u32,
+        now: Moment,
+    ) -> Vec<Write> {
         let is_new = self.live(ChildKind::Deployment).is_none();
         let mut writes = Vec::new();
         for (kind, slot) in ChildKind::ALL.into_iter().zip(&mut self.0) {
@@ -67,8 +73,8 @@ impl Children {
             let is_kept = kind == ChildKind::Deployment && blueprint.keeps_deployment;
             if is_kept || slot.matches(digest) {
                 slot.refusal = None;
-            } else if !slot.is_refused(digest, view.now) {
-                let manifest = blueprint.manifest(kind, view.model, count);
+            } else if !slot.is_refused(digest, now) {
+                let manifest = blueprint.manifest(kind, model, count);
                 writes.push(Write::Apply { kind, manifest, known: slot.live.is_some() });
             } else if is_new {
                 break;

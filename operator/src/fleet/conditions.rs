@@ -1,18 +1,15 @@
-//! What each of a Model's conditions says. docs/operations.md lists the reasons.
+//! The conditions that every fleet has. docs/operations.md lists the reasons.
 
 use std::time::Duration;
 
-use weir_crds::{PAUSED_REPLICAS_ANNOTATION, child_name};
+use weir_crds::PAUSED_REPLICAS_ANNOTATION;
 
-use super::children::Children;
-use super::corruption::Corruption;
 use super::schedules::Schedules;
 use super::size::paused_replicas;
+use super::workload::{Control, Workload};
 use super::{Cause, Proposal, View};
-use crate::cluster::{ChildKind, Phase, Pod};
-use crate::manifests::{Blueprint, InvalidSpec};
+use crate::cluster::{Phase, Pod};
 use crate::text::{clipped, counted};
-use crate::writes::Failure;
 
 /// A new pod takes a moment to report. The fleet holds its size at once, but says so later.
 const BLIND_GRACE: Duration = Duration::from_secs(5);
@@ -21,17 +18,15 @@ const PROVISION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Longer than a cloud takes to attach a disk.
 const PREPARATION_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
-/// All that is known about a Model at the end of a round.
+/// All that is known about a fleet at the end of a round.
 pub(super) struct Facts<'a> {
     pub(super) view: &'a View<'a>,
     pub(super) proposal: &'a Proposal,
-    pub(super) url: &'a str,
-    pub(super) blueprint: &'a Result<Blueprint, InvalidSpec>,
-    pub(super) children: &'a Children,
-    pub(super) corruption: &'a Corruption,
+    pub(super) workload: &'a dyn Workload,
     pub(super) schedules: &'a Schedules,
 }
 
+#[derive(Clone)]
 pub(super) struct Verdict {
     /// `None` is Unknown.
     pub(super) holds: Option<bool>,
@@ -41,7 +36,7 @@ pub(super) struct Verdict {
     pub(super) alarming: bool,
 }
 
-type Problem = (&'static str, String);
+pub(super) type Problem = (&'static str, String);
 
 pub(super) fn calm(holds: bool, reason: &'static str, message: impl Into<String>) -> Verdict {
     Verdict { holds: Some(holds), reason, message: message.into(), alarming: false }
@@ -57,16 +52,22 @@ pub(super) fn alarm(holds: bool, (reason, message): Problem) -> Verdict {
 
 impl Facts<'_> {
     pub(super) fn is_updated(&self, pod: &Pod) -> bool {
-        let template = self.blueprint.as_ref().ok().map(|blueprint| &blueprint.template_digest);
-        !pod.is_draining() && template.is_some() && pod.template.as_ref() == template
+        let template = self.workload.deployed().template;
+        !pod.is_draining() && template.is_some() && pod.template.as_deref() == template
+    }
+
+    /// The size that the workload has been given, by Weir or by another.
+    fn size(&self) -> u32 {
+        let Proposal { control, current, replicas, .. } = *self.proposal;
+        if control == Control::Scale { replicas } else { current }
     }
 
     pub(super) fn ready(&self) -> Verdict {
-        let (ready, size) = (self.view.count(Pod::is_ready), self.proposal.replicas);
+        let (ready, size) = (self.view.count(Pod::is_ready), self.size());
         if ready > 0 {
             return calm(true, "Serving", format!("{ready} of {size} replicas are Ready."));
         }
-        let deployed = self.children.live(ChildKind::Deployment).is_some();
+        let deployed = self.workload.deployed().replicas.is_some();
         let cause = self.refusals().next().filter(|_| size > 0 || !deployed);
         if let Some((reason, message)) = cause.or_else(|| self.failure(|_| size > 0)) {
             // Degraded raises the alarm for these.
@@ -74,7 +75,8 @@ impl Facts<'_> {
         } else if size == 0 && self.proposal.cause == Cause::GpuBudget {
             calm(false, "WaitingForGpus", &self.proposal.why)
         } else if size == 0 {
-            calm(true, "ScaledToZero", "The Model rests at zero replicas.")
+            let noun = if self.view.is_model() { "Model" } else { "workload" };
+            calm(true, "ScaledToZero", format!("The {noun} rests at zero replicas."))
         } else if let Some((pod, cause)) = self.unschedulable(|_| true) {
             alarm(false, ("Unschedulable", format!("No node takes pod {}: {cause}", pod.name)))
         } else {
@@ -101,19 +103,10 @@ impl Facts<'_> {
         if let Some(fault) = self.view.gateways.fault.as_ref().filter(|_| !patient) {
             return Some(alarm(false, ("GatewayUnreachable", format!("{fault} {HOLD}"))));
         }
-        let reporting = self.view.count(Pod::is_loaded) > 0 || self.proposal.replicas == 0;
+        let rests = self.size() == 0 && self.proposal.control != Control::Missing;
+        let reporting = self.view.count(Pod::is_loaded) > 0 || rests;
         let message = "Every Ready replica and every gateway reports what scaling needs.";
         (reporting && !self.is_blind()).then(|| calm(true, "Valid", message))
-    }
-
-    /// `None` leaves the condition as it was: only a running sidecar can judge.
-    pub(super) fn dashboards_valid(&self) -> Option<Verdict> {
-        let mut ready = self.view.members.iter().filter(|member| member.pod.is_ready());
-        if let Some(member) = ready.clone().find(|member| !member.dashboard_faults.is_empty()) {
-            return Some(alarm(false, ("BrokenQueries", member.dashboard_faults.join(" "))));
-        }
-        let message = "Every query finds its metrics.";
-        ready.any(|member| member.sample.is_ok()).then(|| calm(true, "Valid", message))
     }
 
     pub(super) fn scaling_limited(&self) -> Verdict {
@@ -136,7 +129,7 @@ impl Facts<'_> {
             self.invalid_pause(),
             self.failed_rollout().or_else(|| self.failure(|_| true)),
             blocked.map(|(_, message)| ("RolloutBlocked", message.clone())),
-            self.corrupted_output(),
+            self.workload.fault(self.view),
             self.ejected_replica(),
             self.name_taken(),
             self.schedules.fault().map(|message| ("InvalidSchedule", message)),
@@ -152,27 +145,8 @@ impl Facts<'_> {
         }
     }
 
-    /// Why the spec has not become objects, or the objects no pods.
     fn refusals(&self) -> impl Iterator<Item = Problem> {
-        let invalid = self.blueprint.as_ref().err();
-        let invalid =
-            invalid.map(|error| ("InvalidSpec", format!("The spec is refused: {error}.")));
-        let children = self.children.refusals().map(|(kind, failure)| {
-            let name = child_name(&self.view.model.key().name);
-            match failure {
-                Failure::Foreign => (
-                    "NameConflict",
-                    format!(
-                        "{kind:?} {name} exists and is not owned by this Model, so it is left \
-                         alone. Delete it, or give the Model another name."
-                    ),
-                ),
-                _ => ("InvalidSpec", format!("The API server refuses {kind:?} {name}: {failure}.")),
-            }
-        });
-        let pods = self.children.live(ChildKind::Deployment).and_then(|d| d.pods_refused.as_ref());
-        let pods = pods.map(|cause| ("PodsRefused", format!("Pods cannot be created: {cause}.")));
-        invalid.into_iter().chain(children).chain(pods)
+        self.workload.refusals(self.view).into_iter()
     }
 
     fn failure(&self, among: impl Fn(&Pod) -> bool) -> Option<Problem> {
@@ -198,7 +172,7 @@ impl Facts<'_> {
     }
 
     fn is_overdue(&self, pod: &Pod) -> bool {
-        let autoscaling = self.view.model.spec.autoscaling.as_ref();
+        let autoscaling = self.view.subject.autoscaling();
         let timeout = autoscaling.map_or(PROVISION_TIMEOUT, |spec| spec.provision_timeout.get());
         self.view.now.age_of(pod.created) >= timeout
     }
@@ -219,28 +193,20 @@ impl Facts<'_> {
     fn waiting_rollout(&self) -> Option<(&Pod, String)> {
         let (pod, cause) = self.unschedulable(|pod| self.is_updated(pod))?;
         (self.old_and_ready() > 0).then(|| {
-            let remedy = "With no spare GPU, set spec.rollout to {maxSurge: 0, maxUnavailable: 1}.";
+            let field = if self.view.is_model() { "spec.rollout" } else { "its rollingUpdate" };
+            let remedy =
+                format!("With no spare GPU, set {field} to {{maxSurge: 0, maxUnavailable: 1}}.");
             (pod, format!("The rollout waits for unschedulable pod {}. {remedy} {cause}", pod.name))
         })
     }
 
     fn invalid_pause(&self) -> Option<Problem> {
-        let text = clipped(paused_replicas(self.view.model)?.err()?, 32);
+        let text = clipped(paused_replicas(self.view.subject)?.err()?, 32);
         let message = format!(
             "{PAUSED_REPLICAS_ANNOTATION} must be a number of replicas, got {text:?}. The fleet \
              keeps its size until the annotation is mended or removed."
         );
         Some(("InvalidPause", message))
-    }
-
-    fn corrupted_output(&self) -> Option<Problem> {
-        let suspects = Some(self.corruption.unexplained(self.view)).filter(|count| *count > 0)?;
-        let message = format!(
-            "Corrupted requests (NaN logits) keep coming from {}, and no peer runs clean, so none \
-             is replaced. Check the checkpoint, and its dtype or quantization.",
-            counted(suspects, "replica")
-        );
-        Some(("CorruptedOutput", message))
     }
 
     fn ejected_replica(&self) -> Option<Problem> {
@@ -254,17 +220,15 @@ impl Facts<'_> {
     }
 
     fn name_taken(&self) -> Option<Problem> {
-        let View { model, name_owners, .. } = self.view;
-        model.routed_names().find_map(|name| {
-            let owner = name_owners.get(name.as_str())?;
-            (owner.metadata.uid != model.metadata.uid).then(|| {
-                let message = format!(
-                    "The gateway routes the name {name:?} to Model {}, which claimed it first. \
-                     Choose another in spec.servedNames or spec.adapterNames.",
-                    owner.key()
-                );
-                ("ServedNameTaken", message)
-            })
+        let View { subject, name_owners, .. } = self.view;
+        let fields = if self.view.is_model() { " or spec.adapterNames" } else { "" };
+        subject.routed_names().find_map(|name| {
+            let owner = name_owners.get(name.as_str()).filter(|owner| !owner.is(*subject))?;
+            let message = format!(
+                "The gateway routes the name {name:?} to {owner}, which claimed it first. Choose \
+                 another in spec.servedNames{fields}."
+            );
+            Some(("ServedNameTaken", message))
         })
     }
 }

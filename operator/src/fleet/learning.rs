@@ -30,6 +30,8 @@ pub(super) struct Learning {
     /// The cold start of each pod that has been Ready, if it had one; `None` before the first look.
     cold_starts: Option<HashMap<String, Option<Duration>>>,
     pub(super) last_cold_start: Option<f64>,
+    /// The pods that became Ready in this round.
+    pub(super) just_started: u32,
 }
 
 impl Learning {
@@ -40,7 +42,12 @@ impl Learning {
             template: stored[TEMPLATE_KEY].as_str().map(str::to_owned),
             cold_starts: None,
             last_cold_start: status.cold_start_seconds,
+            just_started: 0,
         }
+    }
+
+    pub(super) fn planned_cold_start(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.scaler.learned().cold_start_seconds?).ok()
     }
 
     /// For `status.learned`.
@@ -88,8 +95,9 @@ impl Learning {
 
     fn time_cold_starts(&mut self, view: &View) {
         // A pod that was Ready before we first looked may have lost and regained readiness.
-        let trusted =
-            self.cold_starts.is_some() || self.scaler.learned().cold_start_seconds.is_none();
+        let has_looked = self.cold_starts.is_some();
+        let trusted = has_looked || self.scaler.learned().cold_start_seconds.is_none();
+        self.just_started = 0;
         let timed = self.cold_starts.get_or_insert_default();
         for pod in view.pods() {
             if let Phase::Ready { since } = pod.phase
@@ -98,6 +106,7 @@ impl Learning {
                 // Kubernetes keeps both times in whole seconds.
                 let took = between(pod.created, since).max(Duration::from_secs(1));
                 timed.insert(pod.uid.clone(), (!pod.restarted).then_some(took));
+                self.just_started += u32::from(has_looked);
                 if trusted && !pod.restarted {
                     self.last_cold_start = Some(took.as_secs_f64());
                     if self.template.as_ref().is_none_or(|ours| ours == template_of(pod)) {

@@ -6,6 +6,7 @@ use weir_policy::{Attainment, Verdict as Standing};
 
 use super::conditions::{Facts, Verdict, alarm, calm, unknown};
 use super::outcomes::has_source;
+use super::workload::Control;
 
 const NO_SOURCE: &str = "NoSource";
 
@@ -17,8 +18,16 @@ pub(super) fn report(
     facts: &Facts,
 ) -> (ObjectiveStatus, Verdict) {
     if !has_source(facts.view).unwrap_or(old.is_none_or(|old| old.reason != NO_SOURCE)) {
-        let message = "Nothing times this Model's requests: there is no gateway, and its sidecars \
-                       report no histogram of the time to first token. Enable the chart's gateway.";
+        let message = match facts.view.is_model() {
+            true => {
+                "Nothing times this Model's requests: there is no gateway, and its sidecars report \
+                 no histogram of the time to first token. Enable the chart's gateway."
+            }
+            false => {
+                "Nothing times these requests: the engine has no histogram of the time to first \
+                 token. Set spec.servedNames, and send them through the gateway."
+            }
+        };
         return (ObjectiveStatus::default(), unknown(NO_SOURCE, message));
     }
     let share = attainment.share.map(|share| percentage(share, objective.attainment.share()));
@@ -34,6 +43,10 @@ pub(super) fn report(
             unknown("TooFewRequests", message)
         }
         Standing::Met => calm(true, "Met", &figures),
+        Standing::Missed if facts.proposal.control != Control::Scale => missed(
+            "Missed",
+            "More replicas would have helped, but Weir does not set this workload's size.",
+        ),
         Standing::Missed if facts.proposal.limit.is_some() => missed(
             "Missed",
             "More replicas would have helped; ScalingLimited says what holds the fleet back.",

@@ -32,7 +32,7 @@ pub(super) struct OutcomeCounter {
 impl OutcomeCounter {
     /// The requests judged since the last round. `gateways` is the total over them all.
     pub(super) fn count(&mut self, view: &View, gateways: GatewayCounters) -> Outcomes {
-        let Some(objective) = view.model.objective() else {
+        let Some(objective) = view.subject.objective() else {
             *self = Self { gateways, ..Self::default() };
             return Outcomes::default();
         };

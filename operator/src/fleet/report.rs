@@ -1,18 +1,17 @@
-//! A Model's status and Events, and when they are worth a write.
+//! A fleet's status and Events, and when they are worth a write.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use weir_crds::{ConditionType, ModelStatus, Scale};
-use weir_metrics::Reading;
+use weir_crds::{ConditionType, ModelStatus, Scale, Usage};
 
 use super::conditions::{Facts, Verdict};
 use super::objective;
 use super::size::Sizer;
+use super::status::{set, set_gauges, set_state};
+use super::workload::Control;
 use crate::clock::Moment;
-use crate::cluster::{ChildKind, Pod};
-use crate::manifests::selector;
 use crate::text::{MESSAGE_BYTES, clipped, counted};
 use crate::writes::{Failure, Notice, Write, WriteResult};
 
@@ -39,6 +38,8 @@ pub(super) struct Reporter {
     blind_since: Option<Duration>,
     /// The CRD is older than `pinned.templateVersion`, and refuses a status that has it.
     omits_version: bool,
+    /// The same for `usage`.
+    omits_usage: bool,
 }
 
 impl Reporter {
@@ -54,6 +55,7 @@ impl Reporter {
             objective_at: None,
             blind_since: None,
             omits_version: false,
+            omits_usage: false,
         }
     }
 
@@ -72,6 +74,7 @@ impl Reporter {
         &mut self,
         facts: &Facts,
         sizer: &Sizer,
+        usage: &Usage,
         scale: Option<Scale>,
     ) -> Vec<Write> {
         let now = facts.view.now;
@@ -79,9 +82,10 @@ impl Reporter {
             |last: Option<Duration>, interval| last.is_none_or(|at| now.since(at) >= interval);
         let gauges_due = due(self.gauges_at, GAUGE_INTERVAL);
         if let Some(scale) = scale {
-            self.add_scale(scale);
+            self.add_scale(scale, facts.proposal.control);
         }
-        let is_new_spec = self.status.observed_generation != facts.view.model.metadata.generation;
+        let is_new_spec =
+            self.status.observed_generation != facts.view.subject.metadata().generation;
         self.dirty |= set_state(&mut self.status, facts, sizer);
         let reworded = self.set_conditions(facts, gauges_due);
         if gauges_due && set_gauges(&mut self.status, facts) | reworded {
@@ -97,6 +101,12 @@ impl Reporter {
             self.dirty |= set(&mut self.status.learned, sizer.learning.stored());
             self.learned_at = Some(now.uptime);
         }
+        // The totals follow from these two and the time, so only they call for a write.
+        let footprints = |usage: &Usage| (usage.current, usage.predicted);
+        self.dirty |= self.status.usage.as_ref().map(footprints) != Some(footprints(usage));
+        if self.dirty {
+            self.status.usage = Some(usage.clone());
+        }
         self.take_writes(now)
     }
 
@@ -104,6 +114,7 @@ impl Reporter {
         self.writing = false;
         if let Some(Err(Failure::Rejected(why))) = results.first() {
             self.omits_version |= why.contains("pinned.templateVersion");
+            self.omits_usage |= why.contains("status.usage: field not declared");
         }
         let written = results.iter().take_while(|result| result.is_ok()).count();
         for (index, write) in writes.into_iter().enumerate().skip(written) {
@@ -127,17 +138,23 @@ impl Reporter {
         {
             pinned.defaults.template_version = None;
         }
+        if let Some(status) = status.as_mut().filter(|_| self.omits_usage) {
+            status.usage = None;
+        }
         let events = self.notices.drain(..).map(Write::Event);
         let writes: Vec<_> = status.map(Write::Status).into_iter().chain(events).collect();
         self.writing = !writes.is_empty();
         writes
     }
 
-    fn add_scale(&mut self, scale: Scale) {
+    /// A recommendation is listed, and makes no Event.
+    fn add_scale(&mut self, scale: Scale, control: Control) {
         let reason = if scale.to > scale.from { "ScaledUp" } else { "ScaledDown" };
         let to = counted(scale.to as u32, "replica");
         let note = format!("Scaled from {} to {to}. {}", scale.from, scale.reason);
-        self.notify(Notice { warning: false, reason: reason.to_owned(), note });
+        if control == Control::Scale {
+            self.notify(Notice { warning: false, reason: reason.to_owned(), note });
+        }
         self.status.recent_scales.insert(0, scale.clone());
         self.status.recent_scales.truncate(RECENT_SCALES);
         self.status.last_scale = Some(scale);
@@ -149,13 +166,13 @@ impl Reporter {
         let now = facts.view.now;
         self.blind_since = facts.is_blind().then(|| self.blind_since.unwrap_or(now.uptime));
         let blind_for = self.blind_since.map(|since| now.since(since)).unwrap_or_default();
-        let verdicts = [
-            (ConditionType::Ready, Some(facts.ready())),
-            (ConditionType::MetricsValid, facts.metrics_valid(blind_for)),
-            (ConditionType::DashboardsValid, facts.dashboards_valid()),
-            (ConditionType::ScalingLimited, Some(facts.scaling_limited())),
-            (ConditionType::Degraded, Some(facts.degraded())),
+        let mut verdicts = vec![
+            (ConditionType::Ready.as_str(), Some(facts.ready())),
+            (ConditionType::MetricsValid.as_str(), facts.metrics_valid(blind_for)),
         ];
+        verdicts.extend(facts.workload.conditions(facts.view));
+        verdicts.push((ConditionType::ScalingLimited.as_str(), Some(facts.scaling_limited())));
+        verdicts.push((ConditionType::Degraded.as_str(), Some(facts.degraded())));
         // A message is as current as the counts that it is written with.
         let (may_reword, mut reworded) = (may_reword || self.dirty, false);
         for (kind, verdict) in verdicts {
@@ -166,7 +183,7 @@ impl Reporter {
 
     fn set_objective(&mut self, facts: &Facts, sizer: &Sizer) {
         let kind = ConditionType::ObjectiveMet;
-        let Some(objective) = facts.view.model.objective() else {
+        let Some(objective) = facts.view.subject.objective() else {
             self.dirty |= self.status.condition(kind).is_some();
             self.status.conditions.retain(|condition| condition.type_ != kind.as_str());
             return self.status.objective = None;
@@ -174,19 +191,19 @@ impl Reporter {
         let attainment = sizer.learning.scaler.attainment(&objective.get());
         let (status, verdict) =
             objective::report(objective, attainment, self.status.condition(kind), facts);
-        let reworded = self.set_condition(kind, Some(verdict), facts, true);
+        let reworded = self.set_condition(kind.as_str(), Some(verdict), facts, true);
         self.dirty |= set(&mut self.status.objective, Some(status)) | reworded;
     }
 
     fn set_condition(
         &mut self,
-        kind: ConditionType,
+        kind: &str,
         verdict: Option<Verdict>,
         facts: &Facts,
         may_reword: bool,
     ) -> bool {
         let alarming = verdict.as_ref().is_some_and(|verdict| verdict.alarming);
-        let old = self.status.condition(kind);
+        let old = self.status.condition_named(kind);
         let new = condition(kind, verdict, old, facts);
         let changed =
             old.is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason));
@@ -207,7 +224,7 @@ impl Reporter {
 }
 
 fn condition(
-    kind: ConditionType,
+    kind: &str,
     verdict: Option<Verdict>,
     old: Option<&Condition>,
     facts: &Facts,
@@ -222,23 +239,20 @@ fn condition(
     };
     let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.0);
     Condition {
-        type_: kind.as_str().to_owned(),
+        type_: kind.to_owned(),
         status: status.to_owned(),
         reason: reason.to_owned(),
         message: clipped(message, MESSAGE_BYTES),
-        observed_generation: facts.view.model.metadata.generation,
+        observed_generation: facts.view.subject.metadata().generation,
         last_transition_time: Time(since.unwrap_or(facts.view.now.wall)),
     }
 }
 
 /// A Warning when a problem appears or changes, and a Normal Event when it ends.
-fn notice(
-    kind: ConditionType,
-    old: Option<&Condition>,
-    new: &Condition,
-    alarming: bool,
-) -> Option<Notice> {
-    let inverted = matches!(kind, ConditionType::ScalingLimited | ConditionType::Degraded);
+fn notice(kind: &str, old: Option<&Condition>, new: &Condition, alarming: bool) -> Option<Notice> {
+    let inverted =
+        [ConditionType::ScalingLimited, ConditionType::Degraded].map(ConditionType::as_str);
+    let inverted = inverted.contains(&kind);
     let (bad, good) = if inverted { ("True", "False") } else { ("False", "True") };
     let recovered = old.is_some_and(|old| old.status == bad) && new.status == good;
     (alarming || recovered).then(|| Notice {
@@ -246,56 +260,4 @@ fn notice(
         reason: new.reason.clone(),
         note: format!("{}={}: {}", new.type_, new.status, new.message),
     })
-}
-
-/// The fields that change with the fleet's state. Returns whether any did.
-fn set_state(status: &mut ModelStatus, facts: &Facts, sizer: &Sizer) -> bool {
-    let (view, key) = (facts.view, facts.view.model.key());
-    let url = facts.children.live(ChildKind::Service).map(|_| facts.url.to_owned());
-    let is_ours = |name: &&String| {
-        let owner = view.name_owners.get(name.as_str());
-        owner.is_some_and(|owner| owner.metadata.uid == view.model.metadata.uid)
-    };
-    let served_names = view.model.routed_names().filter(is_ours).cloned().collect();
-    // Defaults that never gave a Ready pod stay open, so that a wrong registry can be corrected.
-    let proven = view.pods().any(|pod| pod.is_ready() && facts.is_updated(pod));
-    let blueprint = facts.blueprint.as_ref().ok().filter(|_| proven);
-    let scheduled = facts.schedules.minimum.replicas();
-    set(&mut status.observed_generation, view.model.metadata.generation)
-        | set(&mut status.replicas, view.count(|pod| !pod.is_draining()) as i32)
-        | set(&mut status.ready_replicas, view.count(Pod::is_ready) as i32)
-        | set(&mut status.updated_replicas, view.count(|pod| facts.is_updated(pod)) as i32)
-        | set(&mut status.desired_replicas, facts.proposal.replicas as i32)
-        | set(&mut status.scheduled_replicas, (scheduled > 0).then_some(scheduled as i32))
-        | set(&mut status.cold_start_seconds, sizer.learning.last_cold_start)
-        | set(&mut status.url, url)
-        | set(&mut status.selector, Some(selector(&key.name)))
-        | set(&mut status.served_names, served_names)
-        | blueprint.is_some_and(|plan| set(&mut status.pinned, Some(plan.pinned.clone())))
-}
-
-/// The fields that change with the traffic. Returns whether any did.
-fn set_gauges(status: &mut ModelStatus, facts: &Facts) -> bool {
-    let view = facts.view;
-    let whole = |tokens: Option<f64>| tokens.map(|tokens| tokens.round() as i64);
-    let queued = match (view.tokens_at_gateways(), view.total(Reading::tokens_in_queue)) {
-        (Some(held), Some(in_engines)) => Some(held + in_engines),
-        (held, in_engines) => held.or(in_engines).filter(|at_least| *at_least > 0.0),
-    };
-    let ready = || view.readings().filter(|(pod, _)| pod.is_ready());
-    let capacity: Option<f64> = ready().map(|(_, reading)| reading.token_capacity).sum();
-    let capacity = capacity.filter(|_| view.blind_spots().next().is_none());
-    let newest = ready().max_by_key(|(pod, _)| pod.created);
-    let load_seconds = newest.and_then(|(_, reading)| reading.model_load_seconds);
-    let load_seconds = load_seconds.map(|seconds| (seconds * 100.0).round() / 100.0);
-    set(&mut status.tokens_in_queue, whole(queued))
-        | set(&mut status.tokens_in_batch, whole(view.total(|reading| reading.tokens_in_batch)))
-        | set(&mut status.token_capacity, whole(capacity))
-        | load_seconds.is_some_and(|seconds| set(&mut status.model_load_seconds, Some(seconds)))
-}
-
-fn set<T: PartialEq>(field: &mut T, value: T) -> bool {
-    let changed = *field != value;
-    *field = value;
-    changed
 }

@@ -1,8 +1,8 @@
-//! The minimum that a Model's schedules ask for now.
+//! The minimum that a fleet's schedules ask for now.
 
 use std::time::Duration;
 
-use weir_crds::{Autoscaling, Model};
+use weir_crds::{Autoscaling, Scalable};
 use weir_policy::{Schedule, ScheduledMinimum};
 
 use crate::clock::Moment;
@@ -18,10 +18,10 @@ pub(super) struct Schedules {
 }
 
 impl Schedules {
-    pub(super) fn observe(&mut self, model: &Model, cold_start: Duration, now: Moment) {
-        let Some(spec) = &model.spec.autoscaling else { return *self = Self::default() };
-        if self.generation != model.metadata.generation {
-            self.generation = model.metadata.generation;
+    pub(super) fn observe(&mut self, subject: Scalable, cold_start: Duration, now: Moment) {
+        let Some(spec) = subject.autoscaling() else { return *self = Self::default() };
+        if self.generation != subject.metadata().generation {
+            self.generation = subject.metadata().generation;
             self.read(spec);
         }
         self.minimum.update(&self.valid, now.wall, now.uptime, cold_start);

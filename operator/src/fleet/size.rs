@@ -3,95 +3,24 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
 use weir_crds::{
-    Autoscaling, DurationText, Model, ModelStatus, Objective, PAUSED_REPLICAS_ANNOTATION, Scale,
+    Autoscaling, DurationText, ModelStatus, Objective, PAUSED_REPLICAS_ANNOTATION, Scalable, Scale,
 };
 use weir_policy::{Decision, Observation, Settings, Target};
 
-use super::View;
 use super::learning::Learning;
 use super::schedules::Schedules;
+use super::workload::{Control, Deployed};
+use super::{Cause, Proposal, View};
 use crate::clock::Moment;
 use crate::text::counted;
 
 /// The CRD's limit on every count.
 const MAX_REPLICAS: u32 = 10_000;
-
-/// The size that a Model asks for in one round.
-#[derive(Clone, Debug)]
-pub(crate) struct Proposal {
-    /// The size until now; 0 for a Model that has no Deployment yet.
-    pub(crate) current: u32,
-    pub(crate) replicas: u32,
-    /// What a GPU budget grants before it looks at priorities.
-    pub(crate) minimum: u32,
-    pub(crate) cause: Cause,
-    /// A sentence, for when the size changes.
-    pub(crate) why: String,
-    /// The reason and the message of `ScalingLimited`.
-    pub(crate) limit: Option<(&'static str, String)>,
-    pub(crate) target_tokens_in_queue: Option<f64>,
-    pub(crate) longest_wait: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    Demand,
-    Schedule,
-    Spec,
-    Paused,
-    GpuBudget,
-}
-
-impl Cause {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Demand, Self::Schedule, Self::Spec, Self::Paused, Self::GpuBudget];
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Demand => "Demand",
-            Self::Schedule => "Schedule",
-            Self::Spec => "Spec",
-            Self::Paused => "Paused",
-            Self::GpuBudget => "GpuBudget",
-        }
-    }
-}
-
-impl Proposal {
-    fn fixed(current: u32, replicas: u32) -> Self {
-        Self {
-            current,
-            replicas,
-            minimum: replicas,
-            cause: Cause::Spec,
-            why: format!("spec.replicas is {replicas}."),
-            limit: None,
-            target_tokens_in_queue: None,
-            longest_wait: Duration::ZERO,
-        }
-    }
-
-    /// Overrules the size, and says so.
-    pub(crate) fn hold_at(&mut self, replicas: u32, cause: Cause, limit: (&'static str, String)) {
-        (self.replicas, self.cause, self.why) = (replicas, cause, limit.1.clone());
-        self.limit = Some(limit);
-    }
-}
-
-/// Where the Deployment stands.
-#[derive(Clone, Copy)]
-pub(super) struct Deployed<'a> {
-    /// Its count, if it exists.
-    pub(super) replicas: Option<u32>,
-    /// A shrink has been decided, and has not reached that count yet.
-    pub(super) shrinking: bool,
-    /// The digest of the current spec's pods.
-    pub(super) template: Option<&'a str>,
-    /// That of the pods which it makes now. They differ until the spec has been applied.
-    pub(super) live_template: Option<&'a str>,
-}
+/// A recommendation that is not followed has no present size to lean on, and would flicker.
+const RECOMMENDATION_HOLD: Duration = Duration::from_secs(15);
+/// How long a workload that Weir takes over keeps its size, unless `scaleDownDelay` says.
+const TAKEOVER_HOLD: Duration = Duration::from_secs(60);
 
 pub(super) struct Sizer {
     pub(super) learning: Learning,
@@ -100,8 +29,14 @@ pub(super) struct Sizer {
     size: Option<u32>,
     /// What the law last asked for, and why, whether or not it was granted.
     last_asked: (u32, String),
-    /// Where to start without a Deployment, if the Model has run before.
+    /// `status.desiredReplicas`: where to start without a Deployment, if the Model has run before.
     recorded: Option<u32>,
+    /// What the law was given in this round, if it was asked.
+    pub(super) settings: Option<Settings>,
+    /// The last round in which Weir only observed.
+    observed_at: Option<Duration>,
+    /// While Weir only observes: the recommendation, and when the law last asked for as much.
+    recommended: Option<(u32, Duration)>,
 }
 
 impl Sizer {
@@ -114,23 +49,44 @@ impl Sizer {
             size: None,
             last_asked: (0, String::new()),
             recorded: status.observed_generation.map(|_| count(status.desired_replicas)),
+            settings: None,
+            observed_at: None,
+            recommended: None,
         }
     }
 
-    pub(super) fn propose(&mut self, view: &View, deployed: Deployed) -> Proposal {
-        self.size = self.size.or(deployed.replicas);
+    /// `shrinking` says that a shrink has been decided, and has not reached the count yet.
+    pub(super) fn propose(&mut self, view: &View, deployed: Deployed, shrinking: bool) -> Proposal {
+        let control = deployed.control;
+        // Otherwise the workload's own count is the truth, and not our last decision.
+        let is_ours = control == Control::Scale
+            && self.recommended.is_none()
+            && !(deployed.is_replaced || deployed.is_unreadable);
+        self.size = self.size.filter(|_| is_ours).or(deployed.replicas);
         self.learning.observe(view, deployed.live_template);
-        self.schedules.observe(view.model, self.learning.scaler.longest_cold_start(), view.now);
+        self.schedules.observe(view.subject, self.learning.scaler.longest_cold_start(), view.now);
+        self.settings = None;
         let current = self.size.unwrap_or(0);
-        let mut proposal = match &view.model.spec.autoscaling {
-            None => Proposal::fixed(current, count(view.model.spec.replicas)),
-            Some(autoscaling) => {
+        let proposal = match (view.subject.autoscaling(), view.subject) {
+            _ if control == Control::Missing => {
+                let last = self.recorded.unwrap_or(0);
+                return Proposal { control, ..Proposal::fixed(current, last) };
+            }
+            (Some(autoscaling), _) if !deployed.is_unreadable => {
                 let mut proposal = self.consult_the_law(view, autoscaling);
-                veto_unsafe_shrink(&mut proposal, view, deployed, count(autoscaling.max_replicas));
+                let max = count(autoscaling.max_replicas);
+                veto_unsafe_shrink(&mut proposal, view, deployed, shrinking, max);
+                self.hold_after_takeover(&mut proposal, control, autoscaling, view.now);
                 proposal
             }
+            (None, Scalable::Model(model)) => Proposal::fixed(current, count(model.spec.replicas)),
+            _ => {
+                let why = "No pod can be read, so the size stays as it is.".to_owned();
+                Proposal { why, ..Proposal::fixed(current, current) }
+            }
         };
-        if let Some(paused) = paused_replicas(view.model) {
+        let mut proposal = Proposal { control, ..proposal };
+        if let Some(paused) = paused_replicas(view.subject) {
             // Whoever mistyped it still meant the fleet to stand still.
             let replicas = paused.unwrap_or(self.size.unwrap_or(proposal.replicas));
             let size = counted(replicas, "replica");
@@ -138,13 +94,50 @@ impl Sizer {
             proposal.hold_at(replicas, Cause::Paused, ("Paused", message));
             proposal.minimum = replicas;
         }
+        if control == Control::Observe {
+            self.recommend(&mut proposal, view.now);
+        } else {
+            self.recommended = None;
+        }
         proposal
+    }
+
+    fn recommend(&mut self, proposal: &mut Proposal, now: Moment) {
+        if proposal.replicas == proposal.current && proposal.cause == Cause::Demand {
+            "The present size fits.".clone_into(&mut proposal.why);
+        }
+        proposal.why.insert_str(0, "Recommended, and not applied. ");
+        self.recommended.take_if(|(size, at)| {
+            proposal.replicas >= *size || now.since(*at) >= RECOMMENDATION_HOLD
+        });
+        proposal.replicas = self.recommended.get_or_insert((proposal.replicas, now.uptime)).0;
+        self.observed_at = Some(now.uptime);
+    }
+
+    /// Whoever sized the workload until now may have known of something that we have not seen.
+    fn hold_after_takeover(
+        &self,
+        proposal: &mut Proposal,
+        control: Control,
+        spec: &Autoscaling,
+        now: Moment,
+    ) {
+        let hold = spec.scale_down_delay.as_ref().map_or(TAKEOVER_HOLD, DurationText::get);
+        if control == Control::Scale && self.observed_at.is_some_and(|at| now.since(at) <= hold) {
+            proposal.replicas =
+                proposal.replicas.max(proposal.current.min(count(spec.max_replicas)));
+        }
     }
 
     /// Takes the size as decided. A Model's first size is no change of size.
     pub(super) fn adopt(&mut self, proposal: &Proposal, now: Moment) -> Option<Scale> {
-        let from =
-            self.size.replace(proposal.replicas).filter(|from| *from != proposal.replicas)?;
+        let from = match proposal.control {
+            Control::Scale => self.size.replace(proposal.replicas),
+            Control::Observe => self.recorded.or(self.size),
+            Control::Missing => return None,
+        };
+        self.recorded = Some(proposal.replicas);
+        let from = from.filter(|from| *from != proposal.replicas)?;
         Some(Scale {
             time: Time(now.wall),
             from: from as i32,
@@ -157,6 +150,7 @@ impl Sizer {
         let mut settings = settings(autoscaling, self.schedules.minimum.replicas());
         let cannot_wake = settings.min_replicas == 0 && !view.gateways.installed;
         settings.min_replicas += u32::from(cannot_wake);
+        self.settings = Some(settings);
         // Even a Model that may rest at zero starts once, to prove its spec and to be timed.
         let desired = self.size.or(self.recorded).unwrap_or(settings.min_replicas.max(1));
         let seen = Observation {
@@ -169,12 +163,21 @@ impl Sizer {
         let decision = self.learning.scaler.decide(&settings, &seen);
         let (replicas, why) = self.keep_asking(&decision, desired, settings.max_replicas);
         let Decision { limit, target_tokens_in_queue, longest_wait, .. } = decision;
-        let no_gateway = "Only the gateway can wake a Model, and none is installed, so this one \
-                          keeps a replica.";
+        let no_gateway = match view.is_model() {
+            true => {
+                "Only the gateway can wake a Model, and none is installed, so this one keeps a \
+                 replica."
+            }
+            false => {
+                "Only the gateway can wake a workload, and it routes none of spec.servedNames to \
+                 this one, which therefore keeps a replica."
+            }
+        };
         let limit = limit.map(|limit| (limit.reason.as_str(), limit.message));
         let is_scheduled = replicas > desired.max(settings.min_replicas)
             && replicas == settings.scheduled_replicas;
         Proposal {
+            control: Control::Scale,
             current: self.size.unwrap_or(0),
             replicas,
             minimum: settings.min_replicas.max(settings.scheduled_replicas),
@@ -201,14 +204,20 @@ impl Sizer {
 }
 
 /// The pause annotation's count, or its text if that is no count.
-pub(super) fn paused_replicas(model: &Model) -> Option<Result<u32, &str>> {
-    let text = model.annotations().get(PAUSED_REPLICAS_ANNOTATION)?;
+pub(super) fn paused_replicas(subject: Scalable<'_>) -> Option<Result<u32, &str>> {
+    let text = subject.annotation(PAUSED_REPLICAS_ANNOTATION)?;
     Some(text.trim().parse().ok().filter(|replicas| *replicas <= MAX_REPLICAS).ok_or(text))
 }
 
 /// A lowered `maxReplicas` is an order, and is obeyed whatever is unknown.
-fn veto_unsafe_shrink(proposal: &mut Proposal, view: &View, deployed: Deployed, max: u32) {
-    let standing = deployed.replicas.filter(|_| deployed.shrinking).unwrap_or(proposal.current);
+fn veto_unsafe_shrink(
+    proposal: &mut Proposal,
+    view: &View,
+    deployed: Deployed,
+    shrinking: bool,
+    max: u32,
+) {
+    let standing = deployed.replicas.filter(|_| shrinking).unwrap_or(proposal.current);
     if proposal.replicas < standing.min(max) && !view.is_complete() {
         proposal.replicas = standing.min(max);
         proposal.why =

@@ -1,39 +1,53 @@
-//! One Model at one moment: its pods, joined with what they and the gateways last said.
+//! One fleet at one moment: its pods, joined with what they and the gateways last said.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use weir_crds::Model;
+use weir_crds::Scalable;
+use weir_engines::Engine;
 use weir_metrics::{FaultReason, HeldLoad, Histogram, Load, Reading};
 use weir_policy::{Replica, ReplicaState, Sample};
 
 use super::Gateways;
 use crate::clock::Moment;
-use crate::cluster::{Entry, Phase, Pod};
+use crate::cluster::{Cluster, Phase, Pod};
 use crate::loads::{Heard, Loads};
+use crate::rivals::Rivals;
 
 /// Older numbers are unknown. This forgives one missed scrape or poll, and not two.
 pub(super) const FRESH: Duration = Duration::from_millis(3500);
 /// A shrink asks for more: an answer to the latest round or the one before.
 pub(super) const CURRENT: Duration = Duration::from_millis(1750);
 
+const HOST_NETWORK: &str =
+    "it is on the host's network, where Weir scrapes nothing. Remove hostNetwork from the workload";
+const OTHER_PATH: &str = "a spec.engine.path that ends in neither /metrics nor /prometheus is read \
+                          only if the workload's annotation weir.dev/autoscaler names this Autoscaler";
+const NO_ANSWER: &str = "its metrics have not answered lately. The engine may be hung or short of \
+                         CPU, or a NetworkPolicy may keep the operator out";
+
 pub(crate) struct View<'a> {
-    pub(crate) model: &'a Model,
-    pub(crate) entry: &'a Entry,
+    pub(crate) subject: Scalable<'a>,
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) pods: &'a BTreeMap<String, Pod>,
     pub(crate) now: Moment,
     pub(crate) members: Vec<Member<'a>>,
+    /// None is installed, as far as a fleet that they do not front can tell.
     pub(crate) gateways: &'a Gateways<'a>,
-    /// What the gateways that answered hold for this Model.
+    /// What the gateways that answered hold for this fleet.
     pub(crate) held: HeldLoad,
     /// Every served name in the cluster, and who answers to it.
-    pub(crate) name_owners: &'a BTreeMap<&'a str, &'a Model>,
+    pub(crate) name_owners: &'a BTreeMap<&'a str, Scalable<'a>>,
+    pub(crate) rivals: &'a Rivals<'a>,
 }
 
 pub(crate) struct Member<'a> {
     pub(crate) pod: &'a Pod,
     pub(crate) sample: Result<Sample, Blind<'a>>,
     pub(crate) dashboard_faults: &'a [String],
+    /// What a scrape has shown a user's pod to run.
+    pub(super) engine: Option<Engine>,
     /// Absent whenever `sample` is.
     pub(super) first_token_seconds: Option<&'a Histogram>,
     /// It is Ready, but a gateway has taken it out of rotation.
@@ -51,29 +65,64 @@ pub(crate) struct Blind<'a> {
 }
 
 impl<'a> View<'a> {
+    /// `may_scrape` is false for an Autoscaler whose path needs a permission that it lacks.
     pub(crate) fn members_of(
-        entry: &'a Entry,
+        pods: &'a BTreeMap<String, Pod>,
         loads: &'a Loads,
         ejected: &[IpAddr],
+        may_scrape: bool,
         now: Moment,
     ) -> Vec<Member<'a>> {
         let member = |pod: &'a Pod| {
-            let heard = loads.sidecars.get(&pod.uid);
-            let answer = heard.and_then(|heard| heard.answer.as_ref());
-            let dashboard_faults = answer.map_or(&[][..], |(load, _)| &load.dashboard_faults);
-            let is_current = answer.is_some_and(|(_, at)| now.since(*at) <= CURRENT);
-            let sample = sample(heard, now);
+            let (answer, engine, sample) = match &pod.user {
+                None => {
+                    let heard = loads.sidecars.get(&pod.uid);
+                    let fresh = fresh(heard, now).map_err(|why| passing("SidecarUnreachable", why));
+                    (latest(heard), None, fresh.and_then(sample))
+                }
+                Some(user) => {
+                    let heard = loads.engines.get(&pod.uid);
+                    let fresh = match fresh(heard, now) {
+                        _ if user.scrape.is_err() => Err(lasting("HostNetwork", HOST_NETWORK)),
+                        _ if !may_scrape => Err(lasting("NotPermitted", OTHER_PATH)),
+                        Ok((scraped, waited)) => Ok((&scraped.load, waited)),
+                        Err(_) => Err(passing("EngineUnreachable", NO_ANSWER)),
+                    };
+                    let latest = latest(heard);
+                    let engine = latest.and_then(|(scraped, _)| scraped.engine);
+                    (latest.map(|(it, at)| (&it.load, at)), engine, fresh.and_then(sample))
+                }
+            };
             let first_token_seconds = (answer.filter(|_| sample.is_ok()))
                 .and_then(|(load, _)| load.first_token_seconds.as_ref())
                 .filter(|histogram| histogram.is_plausible());
-            let is_ejected = pod.is_ready() && pod.ip.is_some_and(|ip| ejected.contains(&ip));
-            Member { pod, sample, dashboard_faults, first_token_seconds, is_ejected, is_current }
+            Member {
+                pod,
+                sample,
+                dashboard_faults: answer.map_or(&[][..], |(load, _)| &load.dashboard_faults),
+                engine,
+                first_token_seconds,
+                is_ejected: pod.is_ready() && pod.ip.is_some_and(|ip| ejected.contains(&ip)),
+                is_current: answer.is_some_and(|(_, at)| now.since(at) <= CURRENT),
+            }
         };
-        entry.pods.values().map(member).collect()
+        pods.values().map(member).collect()
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
-        self.entry.pods.values()
+        self.pods.values()
+    }
+
+    /// The names under which the gateway routes to it.
+    pub(crate) fn served_names(&self) -> impl Iterator<Item = &'a String> {
+        let is_ours = |name: &&String| {
+            self.name_owners.get(name.as_str()).is_some_and(|owner| owner.is(self.subject))
+        };
+        self.subject.routed_names().filter(is_ours)
+    }
+
+    pub(super) fn is_model(&self) -> bool {
+        matches!(self.subject, Scalable::Model(_))
     }
 
     pub(crate) fn count(&self, wanted: impl Fn(&Pod) -> bool) -> u32 {
@@ -132,10 +181,20 @@ impl<'a> View<'a> {
     }
 }
 
-fn sample(heard: Option<&Heard<Load>>, now: Moment) -> Result<Sample, Blind<'_>> {
-    let passing = |reason, cause| Blind { reason, cause, may_pass: true };
-    let lasting = |reason, cause| Blind { reason, cause, may_pass: false };
-    let (load, waited) = fresh(heard, now).map_err(|cause| passing("SidecarUnreachable", cause))?;
+fn passing<'a>(reason: &'static str, cause: &'a str) -> Blind<'a> {
+    Blind { reason, cause, may_pass: true }
+}
+
+fn lasting<'a>(reason: &'static str, cause: &'a str) -> Blind<'a> {
+    Blind { reason, cause, may_pass: false }
+}
+
+/// However old, with the uptime at which it came.
+fn latest<T>(heard: Option<&Heard<T>>) -> Option<(&T, Duration)> {
+    heard?.answer.as_ref().map(|(answer, at)| (answer, *at))
+}
+
+fn sample((load, waited): (&Load, Duration)) -> Result<Sample, Blind<'_>> {
     let Some(reading) = load.reading else {
         let cause = load.fault.as_ref().map_or("it gave no reason", |fault| &fault.message);
         return Err(match load.fault.as_ref().map(|fault| fault.reason) {
@@ -156,8 +215,7 @@ fn sample(heard: Option<&Heard<Load>>, now: Moment) -> Result<Sample, Blind<'_>>
 
 /// The latest answer and how long ago it came, or why there is no recent one.
 pub(super) fn fresh<T>(heard: Option<&Heard<T>>, now: Moment) -> Result<(&T, Duration), &str> {
-    let answer = heard.and_then(|heard| heard.answer.as_ref());
-    match answer.map(|(load, at)| (load, now.since(*at))) {
+    match latest(heard).map(|(load, at)| (load, now.since(at))) {
         Some((load, waited)) if waited <= FRESH => Ok((load, waited)),
         _ => Err(heard.and_then(|heard| heard.error.as_deref()).unwrap_or("no answer yet")),
     }

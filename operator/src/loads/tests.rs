@@ -18,6 +18,7 @@ fn pod(uid: &str, address: SocketAddr) -> Pod {
         deletion_cost: None,
         restarted: false,
         preparing_since: None,
+        user: None,
     }
 }
 
@@ -60,17 +61,17 @@ async fn a_sidecar_that_never_answers_delays_no_other_and_a_pod_that_left_is_for
     let live = sidecar(r#"{"ageSeconds": 0}"#.to_owned()).await;
     let frozen = TcpListener::bind(("127.0.0.2", live.port())).await.unwrap();
     let pods = [pod("frozen", frozen.local_addr().unwrap()), pod("live", live)];
-    let mut poller = Poller::<Load>::new(live.port(), SIDECAR_BODY_BYTES, Clock::start());
+    let mut poller = Poller::<LoadRoute<Load>>::new(Clock::start());
     let (mut heard, mut tally) = (HashMap::new(), Tally::default());
     while !heard.contains_key("frozen") || tally.answered < 2 {
-        poller.ask(pods.iter(), &mut heard);
+        poller.ask(LoadRoute::of(pods.iter(), live.port(), SIDECAR_BODY_BYTES), &mut heard);
         tokio::time::sleep(Duration::from_millis(20)).await;
         poller.gather(&mut heard, &mut tally);
     }
     assert!(heard["live"].answer.is_some());
     assert_eq!(heard["frozen"].error.as_deref(), Some("no answer within 2s"));
 
-    poller.ask(pods[1..].iter(), &mut heard);
+    poller.ask(LoadRoute::of(pods[1..].iter(), live.port(), SIDECAR_BODY_BYTES), &mut heard);
     assert_eq!(Vec::from_iter(heard.keys()), ["live"]);
 }
 
@@ -78,10 +79,10 @@ async fn a_sidecar_that_never_answers_delays_no_other_and_a_pod_that_left_is_for
 async fn a_round_is_complete_once_every_pod_has_answered_that_round() {
     let live = sidecar(r#"{"ageSeconds": 0}"#.to_owned()).await;
     let pods = [pod("first", live), pod("second", live)];
-    let mut poller = Poller::<Load>::new(live.port(), SIDECAR_BODY_BYTES, Clock::start());
+    let mut poller = Poller::<LoadRoute<Load>>::new(Clock::start());
     let (mut heard, mut tally) = (HashMap::new(), Tally::default());
     for round in 1..=3 {
-        poller.ask(pods.iter(), &mut heard);
+        poller.ask(LoadRoute::of(pods.iter(), live.port(), SIDECAR_BODY_BYTES), &mut heard);
         poller.all_answered().await;
         poller.gather(&mut heard, &mut tally);
         assert_eq!(tally.answered, 2 * round);

@@ -1,5 +1,7 @@
 //! A fake Kubernetes, with just enough of a Deployment controller, and fake sidecars.
 
+mod workloads;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +21,7 @@ use crate::controller::Controller;
 use crate::loads::{Heard, Loads};
 use crate::manifests::DIGEST_ANNOTATION;
 use crate::metrics::Metrics;
-use crate::writes::{Failure, Notice, Receipt, Write, WriteResult};
+use crate::writes::{Failure, Notice, Owner, Receipt, Write, WriteResult};
 
 pub(super) const COLD_START: u64 = 20;
 pub(super) const DRAIN: u64 = 8;
@@ -154,7 +156,7 @@ impl World {
                 let mut results: Vec<WriteResult> = Vec::new();
                 for write in &batch.writes {
                     if results.iter().all(Result::is_ok) {
-                        results.push(self.write(&batch.key.name, write));
+                        results.push(self.write(batch.owner, &batch.key.name, write));
                     }
                 }
                 self.controller.record(Receipt { batch, results }, self.now());
@@ -163,6 +165,7 @@ impl World {
                 self.age_pods(&name);
                 self.follow_deployment(&name);
             }
+            self.follow_workloads();
         }
     }
 
@@ -199,13 +202,16 @@ impl World {
     }
 
     pub(super) fn status(&self, name: &str) -> &ModelStatus {
-        let model = self.cluster.entries[&ModelKey::new("team", name)].model.as_ref();
-        model.unwrap().status.as_ref().unwrap()
+        self.cluster.holder(&ModelKey::new("team", name)).unwrap().status().unwrap()
     }
 
     /// As `status/reason: message`.
     pub(super) fn condition(&self, name: &str, kind: ConditionType) -> String {
-        let condition = self.status(name).condition(kind).unwrap();
+        self.condition_named(name, kind.as_str())
+    }
+
+    pub(super) fn condition_named(&self, name: &str, kind: &str) -> String {
+        let condition = self.status(name).condition_named(kind).unwrap();
         format!("{}/{}: {}", condition.status, condition.reason, condition.message)
     }
 
@@ -234,7 +240,7 @@ impl World {
         self.store(name, ChildKind::Deployment, manifest)
     }
 
-    fn now(&self) -> Moment {
+    pub(super) fn now(&self) -> Moment {
         let wall = Timestamp::from_second(1_800_000_000 + self.second as i64).unwrap();
         Moment { uptime: Duration::from_secs(self.second), wall }
     }
@@ -247,18 +253,23 @@ impl World {
                 self.loads.sidecars.insert(pod.uid.clone(), heard);
             }
         }
+        self.scrape();
         for (pod, load) in self.cluster.gateways.values().zip(self.gateway.clone()) {
             let heard = Heard { answer: Some((load, at)), error: None };
             self.loads.gateways.insert(pod.uid.clone(), heard);
         }
     }
 
-    fn write(&mut self, name: &str, write: &Write) -> WriteResult {
+    fn write(&mut self, owner: Owner, name: &str, write: &Write) -> WriteResult {
         if let Some(failure) = (self.refuse)(name, write) {
             return Err(failure);
         }
         self.writes.push((name.to_owned(), write.clone()));
         match write.clone() {
+            write if owner == Owner::Autoscaler => {
+                return Ok(self.write_for_autoscaler(name, write));
+            }
+            Write::ScaleTarget { .. } => panic!("a Model has no target"),
             Write::Apply { kind, manifest, .. } => {
                 return Ok(Some(self.store(name, kind, manifest)));
             }
@@ -356,6 +367,7 @@ impl World {
             deletion_cost: None,
             restarted: false,
             preparing_since: None,
+            user: None,
         }
     }
 }

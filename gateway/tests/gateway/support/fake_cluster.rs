@@ -1,4 +1,4 @@
-//! A fake Kubernetes API server: list and watch, for Models and pods.
+//! A fake Kubernetes API server: list and watch, for Models, Autoscalers and pods.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
@@ -107,7 +107,11 @@ async fn read(
     Query(query): Query<HashMap<String, String>>,
     uri: Uri,
 ) -> Response {
-    let kind = if uri.path().ends_with("/pods") { "Pod" } else { "Model" };
+    let kind = match uri.path().rsplit('/').next() {
+        Some("pods") => "Pod",
+        Some("autoscalers") => "Autoscaler",
+        _ => "Model",
+    };
     let namespace =
         uri.path().split('/').skip_while(|part| *part != "namespaces").nth(1).map(str::to_owned);
     let wanted = move |object: &Value| {

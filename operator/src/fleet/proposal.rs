@@ -1,0 +1,69 @@
+//! The size that a fleet asks for in one round, and why.
+
+use std::time::Duration;
+
+use super::workload::Control;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Proposal {
+    /// Only under [`Control::Scale`] is `replicas` more than a recommendation.
+    pub(crate) control: Control,
+    /// The size until now; 0 for a Model that has no Deployment yet.
+    pub(crate) current: u32,
+    pub(crate) replicas: u32,
+    /// What a GPU budget grants before it looks at priorities.
+    pub(crate) minimum: u32,
+    pub(crate) cause: Cause,
+    /// A sentence, for when the size changes.
+    pub(crate) why: String,
+    /// The reason and the message of `ScalingLimited`.
+    pub(crate) limit: Option<(&'static str, String)>,
+    pub(crate) target_tokens_in_queue: Option<f64>,
+    pub(crate) longest_wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Demand,
+    Schedule,
+    Spec,
+    Paused,
+    GpuBudget,
+}
+
+impl Cause {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Demand, Self::Schedule, Self::Spec, Self::Paused, Self::GpuBudget];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Demand => "Demand",
+            Self::Schedule => "Schedule",
+            Self::Spec => "Spec",
+            Self::Paused => "Paused",
+            Self::GpuBudget => "GpuBudget",
+        }
+    }
+}
+
+impl Proposal {
+    pub(super) fn fixed(current: u32, replicas: u32) -> Self {
+        Self {
+            control: Control::Scale,
+            current,
+            replicas,
+            minimum: replicas,
+            cause: Cause::Spec,
+            why: format!("spec.replicas is {replicas}."),
+            limit: None,
+            target_tokens_in_queue: None,
+            longest_wait: Duration::ZERO,
+        }
+    }
+
+    /// Overrules the size, and says so.
+    pub(crate) fn hold_at(&mut self, replicas: u32, cause: Cause, limit: (&'static str, String)) {
+        (self.replicas, self.cause, self.why) = (replicas, cause, limit.1.clone());
+        self.limit = Some(limit);
+    }
+}
