@@ -17,6 +17,7 @@ from harness.wait import wait_for
 from harness.workload import Workload
 
 NAME = "plain-vllm"
+AUTOSCALING = {"maxReplicas": 2, "scaleDownDelay": "10s", "objective": {"timeToFirstToken": "5s"}}
 
 
 def deploy(namespace: Namespace, venv: Path) -> Workload:
@@ -54,7 +55,7 @@ def main() -> None:
         workload = deploy(namespace, Path(sys.argv[1]).resolve())
         workload.wait_for_replicas(1, timeout=600)
         generation = workload.get()["metadata"]["generation"]
-        autoscaler = workload.autoscaler(autoscaling={"maxReplicas": 2, "scaleDownDelay": "10s"})
+        autoscaler = workload.autoscaler(autoscaling=AUTOSCALING)
         autoscaler.wait_for_condition("MetricsValid", "True")
         say("one replica is Ready, and its metrics are valid")
 

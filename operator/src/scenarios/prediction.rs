@@ -107,10 +107,11 @@ fn replay(case: &Case, mode: &str, replicas: u32, seed: u64) -> f64 {
     let mut usage = world.status("w").usage.clone().unwrap();
     usage.advance(Time(world.now().wall));
     let totals = *usage.totals();
+    assert_eq!(totals.requests > 0.0, case.autoscaling.get("objective").is_some());
     totals.predicted.unwrap_or(totals.used).replica_seconds as f64
 }
 
-/// Over several loads, because in one short run a little noise decides which hold the plan follows.
+/// Over several loads, since in one short run a little noise decides which hold the plan follows.
 #[test]
 fn observe_predicts_what_scale_uses_whether_the_watched_fleet_is_too_large_or_too_small() {
     let need = DEMAND.iter().sum::<f64>() / DEMAND.len() as f64;
