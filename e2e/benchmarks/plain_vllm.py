@@ -60,7 +60,8 @@ def main() -> None:
         say("one replica is Ready, and its metrics are valid")
 
         api = traffic.client(workload.url())
-        clients = 2 * capacity.MAX_SEQUENCES
+        # So many that they wait for longer than the objective allows.
+        clients = 8 * capacity.MAX_SEQUENCES
         with traffic.Traffic(lambda: traffic.stream(api, NAME, tokens=16), clients) as load:
             wait_for("a recommendation to grow", lambda: autoscaler.recommendation() == 2)
             assert workload.get()["metadata"]["generation"] == generation
