@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{FakeCluster, Gateway, eventually, fake_engine, model, pod};
 
-fn autoscaler(engine: SocketAddr, granted: &[&str]) -> Value {
+pub(crate) fn autoscaler(engine: SocketAddr, granted: &[&str]) -> Value {
     let mut autoscaler = model("own");
     autoscaler["kind"] = "Autoscaler".into();
     autoscaler["spec"] = json!({
@@ -26,7 +26,7 @@ fn user_pod(engine: SocketAddr) -> Value {
     pod
 }
 
-async fn is_listed(gateway: &Gateway, name: &str) -> bool {
+pub(crate) async fn is_listed(gateway: &Gateway, name: &str) -> bool {
     gateway.get(&format!("/v1/models/{name}")).send().await.unwrap().status() == 200
 }
 

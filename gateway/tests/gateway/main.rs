@@ -14,3 +14,4 @@ mod proxying;
 mod scripted;
 mod sharing;
 mod support;
+mod upgrade;

@@ -237,3 +237,51 @@ fn usable<K: Resource<DynamicType = ()>>(object: Result<K, InvalidObject>) -> Op
     // Under foreground deletion a Model outlives its children, which must stay deleted.
     object.meta().deletion_timestamp.is_none().then(|| Box::new(object))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::http::{StatusCode, Uri};
+    use axum::{Json, Router};
+    use clap::Parser;
+    use serde_json::json;
+
+    use super::*;
+
+    /// A fake API server with one Model, as after an upgrade that left out a CRD or its RBAC.
+    fn refusing(plurals: &'static [&str], code: StatusCode) -> Client {
+        let answer = move |uri: Uri| async move {
+            let plural = uri.path().rsplit('/').next().unwrap();
+            if plurals.contains(&plural) {
+                return (code, Json(json!({"status": "Failure", "code": code.as_u16()})));
+            }
+            if uri.query().is_some_and(|query| query.contains("watch=true")) {
+                std::future::pending::<()>().await;
+            }
+            let model = json!({"apiVersion": "weir.dev/v1alpha1", "kind": "Model",
+                "metadata": {"namespace": "team", "name": "m"}, "spec": {"source": "hf://a/b"}});
+            let items = Vec::from_iter((plural == "models").then_some(model));
+            let list = json!({"apiVersion": "v1", "kind": "List",
+                "metadata": {"resourceVersion": "1"}, "items": items});
+            (StatusCode::OK, Json(list))
+        };
+        Client::new(Router::<()>::new().fallback(answer), "weir-system")
+    }
+
+    #[tokio::test]
+    async fn models_are_listed_while_autoscalers_are_missing_or_forbidden() {
+        let config = Arc::new(crate::Args::parse_from(["weir-operator"]).config);
+        for (client, knows_hpas) in [
+            (refusing(&["autoscalers"], StatusCode::NOT_FOUND), true),
+            (refusing(&["autoscalers", "horizontalpodautoscalers"], StatusCode::FORBIDDEN), false),
+        ] {
+            let (mut watches, mut cluster) = (Watches::start(&client, &config), Cluster::default());
+            while !watches.have_listed() {
+                let news =
+                    tokio::time::timeout(Duration::from_secs(60), watches.advance(&mut cluster));
+                news.await.expect("the operator waits for a list that is refused");
+            }
+            assert!(cluster.model(&ModelKey::new("team", "m")).is_some());
+            assert_eq!(cluster.knows_hpas(), knows_hpas);
+        }
+    }
+}

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::http::Uri;
+use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures::StreamExt;
@@ -55,6 +55,7 @@ struct Store {
     events: Vec<Value>,
     /// A watch from before this version is told that it has expired.
     oldest_version: usize,
+    autoscaler_refusal: Option<StatusCode>,
 }
 
 pub(crate) struct FakeCluster {
@@ -77,6 +78,11 @@ impl FakeCluster {
 
     pub(crate) fn delete(&self, object: Value) {
         self.store.send_modify(|store| store.record("DELETED", object));
+    }
+
+    /// As where the Autoscaler's CRD or its RBAC is missing. `None` installs them.
+    pub(crate) fn refuse_autoscalers(&self, code: Option<StatusCode>) {
+        self.store.send_modify(|store| store.autoscaler_refusal = code);
     }
 
     /// As during an outage: no watch hears of it, and each must list again.
@@ -112,6 +118,9 @@ async fn read(
         Some("autoscalers") => "Autoscaler",
         _ => "Model",
     };
+    if let Some(code) = store.borrow().autoscaler_refusal.filter(|_| kind == "Autoscaler") {
+        return (code, Json(json!({"status": "Failure", "code": code.as_u16()}))).into_response();
+    }
     let namespace =
         uri.path().split('/').skip_while(|part| *part != "namespaces").nth(1).map(str::to_owned);
     let wanted = move |object: &Value| {
