@@ -4,6 +4,7 @@
 //! before. So the Deployment's count follows a decision to shrink by a moment.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use weir_policy::{ReplicaState, removal_order};
@@ -16,6 +17,8 @@ use crate::writes::Write;
 const NOTICE: Duration = Duration::from_millis(1500);
 /// After this the shrink goes ahead unmarked. Any pod drains safely; an idle one is only sooner.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The costs that Weir gives to a user's pods. Nobody would pick one, so any other is the user's.
+const OUR_COSTS: Range<i32> = -1_934_800_000..-1_934_700_000;
 
 #[derive(Default)]
 pub(super) struct Victims {
@@ -55,8 +58,17 @@ impl Victims {
     }
 }
 
-/// Pods that are not Ready go first whatever their cost, and need no mark.
+fn has_users_cost(pod: &Pod) -> bool {
+    pod.user.is_some() && pod.deletion_cost.is_some_and(|cost| !OUR_COSTS.contains(&cost))
+}
+
+/// Pods that are not Ready go first whatever their cost, and need no mark. A user who sets costs
+/// has chosen the order.
 fn costs(view: &View, size: u32) -> HashMap<String, i32> {
+    if view.pods().any(|pod| !pod.is_draining() && has_users_cost(pod)) {
+        return HashMap::new();
+    }
+    let top = if view.is_model() { 0 } else { OUR_COSTS.end };
     let replicas = view.replicas();
     let order = removal_order(&replicas);
     let victims = order[..order.len().saturating_sub(size as usize)].iter().rev();
@@ -65,7 +77,7 @@ fn costs(view: &View, size: u32) -> HashMap<String, i32> {
         matches!(victim.state, ReplicaState::Ready(_))
             || ejected.clone().any(|member| member.pod.uid == victim.id)
     });
-    ready.zip(1..).map(|(victim, rank): (_, i32)| (victim.id.clone(), -rank)).collect()
+    ready.zip(1..).map(|(victim, rank): (_, i32)| (victim.id.clone(), top - rank)).collect()
 }
 
 fn marks(view: &View, costs: &HashMap<String, i32>) -> Vec<Write> {
@@ -74,5 +86,5 @@ fn marks(view: &View, costs: &HashMap<String, i32>) -> Vec<Write> {
         (pod.deletion_cost.filter(|cost| *cost < 0) != cost)
             .then(|| Write::DeletionCost { pod: pod.name.clone(), cost })
     };
-    view.pods().filter(|pod| !pod.is_draining()).filter_map(mark).collect()
+    view.pods().filter(|pod| !pod.is_draining() && !has_users_cost(pod)).filter_map(mark).collect()
 }
