@@ -1,7 +1,9 @@
 //! `status.usage`: what a fleet has used, and what Weir would have.
 //!
-//! Pods are counted from one change to the next, so the record needs no write while nothing
-//! changes, and whoever reads it brings it up to date with [`Usage::advance`].
+//! Pods are counted from one change to the next, so while nothing changes the record is written
+//! only as a heartbeat, and whoever reads it brings it up to date with [`Usage::advance`].
+
+use std::ops::Not;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -17,14 +19,24 @@ const LONGEST_STEP_SECONDS: i64 = FIRST_STEP_SECONDS << 8;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Usage {
-    /// The totals and the timeline are counted up to this time.
+    /// The totals and the timeline are counted up to this time. A running operator renews it
+    /// every 10 minutes.
     pub until: Time,
+    /// The time in which no operator kept this record. It is in no total, nor in the timeline.
+    #[serde(default)]
+    pub unrecorded_seconds: i64,
     /// What has run since then.
     #[serde(default)]
     pub current: Footprint,
     /// What Weir would run. Present only while it observes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub predicted: Option<Footprint>,
+    /// Whether `predicted` is a forecast. While demand is unknown, it only repeats `current`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_forecast: bool,
+    /// Whether that forecast assumes a cold start, because none has been measured.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub assumes_cold_start: bool,
     /// Over the time in which Weir observed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed: Option<UsageTotals>,
@@ -54,6 +66,10 @@ pub struct UsageTotals {
     /// What Weir would have used, from a simulated fleet that serves the measured demand.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predicted: Option<Cost>,
+    /// The part of `seconds` that was forecast. For the rest, `predicted` repeats `used`.
+    pub forecast_seconds: i64,
+    /// The part of `forecastSeconds` in which the cold start was assumed.
+    pub assumed_cold_start_seconds: i64,
     /// The requests that were judged against an objective.
     pub requests: f64,
     /// Those of them that missed it.
@@ -91,30 +107,50 @@ pub struct Timeline {
 }
 
 impl Usage {
+    /// A running operator writes the record at least this often.
+    pub const HEARTBEAT_SECONDS: i64 = 600;
+    /// A heartbeat, and time for a change of leader. Nothing is known of the time beyond.
+    pub const LONGEST_SILENCE_SECONDS: i64 = Self::HEARTBEAT_SECONDS + 300;
+    /// What a forecast takes until a cold start has been measured.
+    pub const ASSUMED_COLD_START_SECONDS: u64 = 60;
+
     pub fn new(now: Time) -> Self {
         Self {
             until: now,
+            unrecorded_seconds: 0,
             current: Footprint::default(),
             predicted: None,
+            is_forecast: false,
+            assumes_cold_start: false,
             observed: None,
             scaled: None,
             timeline: Timeline::new(),
         }
     }
 
-    /// Counts the whole seconds up to `now`, in which nothing has changed.
+    /// Whether the operator has stopped writing it.
+    pub fn is_stale(&self, now: &Time) -> bool {
+        now.0.as_second() - self.until.0.as_second() > Self::LONGEST_SILENCE_SECONDS
+    }
+
+    /// Counts the whole seconds up to `now`, in which nothing has changed, but none beyond
+    /// [`Self::LONGEST_SILENCE_SECONDS`].
     pub fn advance(&mut self, now: Time) {
-        let seconds = now.0.as_second() - self.until.0.as_second();
-        if seconds <= 0 {
+        let passed = now.0.as_second() - self.until.0.as_second();
+        if passed <= 0 {
             return;
         }
+        let seconds = passed.min(Self::LONGEST_SILENCE_SECONDS);
         self.until = now;
-        let (current, predicted) = (self.current, self.predicted);
+        self.unrecorded_seconds = self.unrecorded_seconds.saturating_add(passed - seconds);
+        let Self { current, predicted, is_forecast, assumes_cold_start, .. } = *self;
         let totals = self.totals();
         totals.seconds = totals.seconds.saturating_add(seconds);
         totals.used.add(current, seconds);
         if let Some(predicted) = predicted {
             totals.predicted.get_or_insert_default().add(predicted, seconds);
+            add(&mut totals.forecast_seconds, is_forecast.into(), seconds);
+            add(&mut totals.assumed_cold_start_seconds, assumes_cold_start.into(), seconds);
         }
         self.timeline.add(current.replicas, predicted.map(|it| it.replicas), seconds);
     }
@@ -155,7 +191,7 @@ impl Timeline {
         if has_prediction && self.predicted.is_empty() {
             self.predicted = self.used.clone();
         }
-        let mut left = seconds.min(2 * MOST_STEPS as i64 * LONGEST_STEP_SECONDS);
+        let mut left = seconds;
         while left > 0 {
             if self.used.is_empty() || self.last_step_seconds == self.step_seconds {
                 self.make_room();
@@ -208,14 +244,27 @@ mod tests {
         Usage { current: Footprint { replicas, gpus: 2 * replicas }, ..Usage::new(at(0)) }
     }
 
+    fn beat_until(usage: &mut Usage, end: i64) {
+        (0..=end).step_by(Usage::HEARTBEAT_SECONDS as usize).for_each(|it| usage.advance(at(it)));
+    }
+
     #[test]
-    fn one_long_advance_counts_the_same_as_many_short_ones() {
-        let (mut once, mut often) = (running(3), running(3));
-        once.advance(at(7 * DAY));
+    fn a_week_without_a_heartbeat_is_not_counted() {
+        let mut usage = running(3);
+        assert!(!usage.is_stale(&at(900)) && usage.is_stale(&at(901)));
+        usage.advance(at(7 * DAY));
+        assert_eq!((usage.scaled.unwrap().seconds, usage.unrecorded_seconds), (900, 7 * DAY - 900));
+        assert_eq!(usage.timeline.used.iter().sum::<i64>(), 3 * 900);
+    }
+
+    #[test]
+    fn rare_advances_count_the_same_as_frequent_ones() {
+        let (mut rarely, mut often) = (running(3), running(3));
+        beat_until(&mut rarely, 7 * DAY);
         (1..=7 * DAY / 48).for_each(|step| often.advance(at(48 * step)));
-        assert_eq!(once, often);
-        assert_eq!(once.scaled.unwrap().used.gpu_seconds, 6 * 7 * DAY);
-        assert_eq!(once.timeline.used.iter().sum::<i64>(), 3 * 7 * DAY);
+        assert_eq!(rarely, often);
+        assert_eq!(rarely.scaled.unwrap().used.gpu_seconds, 6 * 7 * DAY);
+        assert_eq!(rarely.timeline.used.iter().sum::<i64>(), 3 * 7 * DAY);
     }
 
     #[test]
@@ -234,11 +283,11 @@ mod tests {
     #[test]
     fn the_timeline_stays_bounded_and_a_malformed_one_starts_afresh() {
         let mut usage = running(1);
-        usage.advance(at(4000 * DAY));
+        beat_until(&mut usage, 100 * DAY);
         assert_eq!(usage.timeline.used.len(), MOST_STEPS);
-        assert_eq!(usage.scaled.unwrap().seconds, 4000 * DAY);
+        assert_eq!(usage.scaled.unwrap().seconds, 100 * DAY);
         usage.timeline.step_seconds = 0;
-        usage.advance(at(4000 * DAY + 61));
+        usage.advance(at(100 * DAY + 61));
         assert_eq!(usage.timeline.used, [60, 1]);
     }
 }

@@ -12,14 +12,16 @@ type Workload<'a> = [&'a str; 4];
 #[derive(Default)]
 pub(crate) struct Rivals<'a> {
     hpas: HashMap<Workload<'a>, &'a str>,
-    /// Of the Autoscalers that ask to scale each workload.
+    /// Of the Autoscalers that ask to scale each workload and are permitted to. There are two only
+    /// while their watches differ on its annotation.
     oldest: HashMap<Workload<'a>, &'a Autoscaler>,
 }
 
 impl<'a> Rivals<'a> {
     pub(crate) fn find(cluster: &'a Cluster) -> Self {
         let mut rivals = Self::default();
-        let autoscalers = cluster.autoscalers.values().map(|tracked| &*tracked.autoscaler);
+        let permitted = cluster.autoscalers.values().filter(|tracked| tracked.is_permitted());
+        let autoscalers = permitted.map(|tracked| &*tracked.autoscaler);
         // They come in the order of their names, which settles a tie.
         for autoscaler in autoscalers.filter(|it| it.spec.mode == Mode::Scale) {
             let oldest = rivals.oldest.entry(workload(autoscaler)).or_insert(autoscaler);
@@ -27,7 +29,9 @@ impl<'a> Rivals<'a> {
                 *oldest = autoscaler;
             }
         }
-        for (key, hpa) in cluster.hpas.iter().filter(|_| !rivals.oldest.is_empty()) {
+        let any_asks =
+            cluster.autoscalers.values().any(|it| it.autoscaler.spec.mode == Mode::Scale);
+        for (key, hpa) in cluster.hpas.iter().filter(|_| any_asks) {
             let group = api_group(hpa.target.api_version.as_deref().unwrap_or_default());
             let workload = [&*key.namespace, group, &hpa.target.kind, &hpa.target.name];
             rivals.hpas.entry(workload).or_insert(&hpa.title);

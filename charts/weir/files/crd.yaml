@@ -852,6 +852,9 @@ spec:
                   shows it.
                 nullable: true
                 properties:
+                  assumesColdStart:
+                    description: Whether that forecast assumes a cold start, because none has been measured.
+                    type: boolean
                   current:
                     default:
                       replicas: 0
@@ -869,10 +872,27 @@ spec:
                         format: int32
                         type: integer
                     type: object
+                  isForecast:
+                    description: >-
+                      Whether `predicted` is a forecast. While demand is unknown, it only repeats
+                      `current`.
+                    type: boolean
                   observed:
                     description: Over the time in which Weir observed.
                     nullable: true
                     properties:
+                      assumedColdStartSeconds:
+                        default: 0
+                        description: The part of `forecastSeconds` in which the cold start was assumed.
+                        format: int64
+                        type: integer
+                      forecastSeconds:
+                        default: 0
+                        description: >-
+                          The part of `seconds` that was forecast. For the rest, `predicted` repeats
+                          `used`.
+                        format: int64
+                        type: integer
                       missed:
                         default: 0.0
                         description: Those of them that missed it.
@@ -958,6 +978,18 @@ spec:
                     description: Over the time in which Weir set the size.
                     nullable: true
                     properties:
+                      assumedColdStartSeconds:
+                        default: 0
+                        description: The part of `forecastSeconds` in which the cold start was assumed.
+                        format: int64
+                        type: integer
+                      forecastSeconds:
+                        default: 0
+                        description: >-
+                          The part of `seconds` that was forecast. For the rest, `predicted` repeats
+                          `used`.
+                        format: int64
+                        type: integer
                       missed:
                         default: 0.0
                         description: Those of them that missed it.
@@ -1054,8 +1086,17 @@ spec:
                     required:
                     - stepSeconds
                     type: object
+                  unrecordedSeconds:
+                    default: 0
+                    description: >-
+                      The time in which no operator kept this record. It is in no total, nor in the
+                      timeline.
+                    format: int64
+                    type: integer
                   until:
-                    description: The totals and the timeline are counted up to this time.
+                    description: |-
+                      The totals and the timeline are counted up to this time. A running operator renews it
+                      every 10 minutes.
                     format: date-time
                     type: string
                 required:

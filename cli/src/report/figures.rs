@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
-use weir_crds::{Cost, Scalable, Timeline, UsageTotals};
+use weir_crds::{Cost, Scalable, Timeline, Usage, UsageTotals};
 
 pub(super) const HOUR: f64 = 3600.0;
 
@@ -19,6 +19,10 @@ pub(super) struct Report {
     /// While Weir set the size.
     pub(super) scaled: Option<Period>,
     pub(super) timeline: Vec<Step>,
+    /// The time in which no operator kept the record. It is in none of the figures.
+    pub(super) unrecorded_seconds: i64,
+    /// When the record was last written, if the operator has stopped writing it.
+    pub(super) stale_since: Option<Time>,
     /// Whether the prediction counts on the gateway's queue.
     #[serde(skip)]
     pub(super) has_gateway: bool,
@@ -32,8 +36,12 @@ pub(super) struct Period {
     /// Those that were judged against the objective, and the share of them that met it.
     pub(super) requests: f64,
     pub(super) attainment: Option<f64>,
-    /// Under Weir.
+    /// Under Weir. Absent if none of the time was forecast.
     pub(super) predicted: Option<Hours>,
+    /// While Weir observed: the time that was forecast. For the rest, `predicted` repeats `measured`.
+    pub(super) forecast_seconds: Option<i64>,
+    /// The part of that in which the cold start was assumed.
+    pub(super) assumed_cold_start_seconds: i64,
     /// One that has room for the demand of the busiest minute, and no margin.
     pub(super) fixed_fleet: Option<Hours>,
 }
@@ -58,6 +66,8 @@ pub(super) struct Step {
 impl Report {
     pub(super) fn new(fleet: Scalable, now: Timestamp) -> Self {
         let mut usage = fleet.status().and_then(|status| status.usage.clone());
+        let stale_since =
+            usage.as_ref().filter(|it| it.is_stale(&Time(now))).map(|it| it.until.clone());
         usage.iter_mut().for_each(|usage| usage.advance(Time(now)));
         let (key, usage) = (fleet.key(), usage.as_ref());
         let most = fleet.autoscaling().map(|spec| f64::from(spec.max_replicas));
@@ -68,7 +78,9 @@ impl Report {
             objective: fleet.objective().map(ToString::to_string),
             observed: usage.and_then(|usage| Period::new(usage.observed?, None)),
             scaled: usage.and_then(|usage| Period::new(usage.scaled?, most)),
-            timeline: usage.map(|usage| steps(&usage.timeline)).unwrap_or_default(),
+            timeline: usage.map(steps).unwrap_or_default(),
+            unrecorded_seconds: usage.map_or(0, |usage| usage.unrecorded_seconds),
+            stale_since,
             has_gateway: fleet.status().is_some_and(|status| !status.served_names.is_empty()),
         }
     }
@@ -77,7 +89,7 @@ impl Report {
 impl Period {
     /// A fixed fleet is compared only under a maximum, and is no larger.
     fn new(totals: UsageTotals, most_replicas: Option<f64>) -> Option<Self> {
-        let UsageTotals { seconds, used, predicted, requests, missed, peak_demand } = totals;
+        let UsageTotals { seconds, used, predicted, requests, missed, peak_demand, .. } = totals;
         let hours = |cost: Cost| Hours {
             replica_hours: cost.replica_seconds as f64 / HOUR,
             gpu_hours: cost.gpu_seconds as f64 / HOUR,
@@ -100,18 +112,25 @@ impl Period {
             measured: hours(used),
             requests: requests.round(),
             attainment: (requests >= 1.0).then(|| 1.0 - missed / requests),
-            predicted: predicted.map(hours),
+            predicted: predicted.filter(|_| totals.forecast_seconds > 0).map(hours),
+            forecast_seconds: predicted.map(|_| totals.forecast_seconds),
+            assumed_cold_start_seconds: totals.assumed_cold_start_seconds,
             fixed_fleet,
         })
     }
 }
 
-fn steps(timeline: &Timeline) -> Vec<Step> {
+fn steps(Usage { timeline, observed, .. }: &Usage) -> Vec<Step> {
+    let has_forecast = observed.is_some_and(|totals| totals.forecast_seconds > 0);
     let Timeline { step_seconds, last_step_seconds, used, predicted } = timeline;
     let step = |(index, replica_seconds): (usize, &i64)| {
         let seconds = if index + 1 == used.len() { *last_step_seconds } else { *step_seconds };
         let mean = |total: &i64| *total.max(&0) as f64 / seconds.max(1) as f64;
-        Step { seconds, measured: mean(replica_seconds), predicted: predicted.get(index).map(mean) }
+        Step {
+            seconds,
+            measured: mean(replica_seconds),
+            predicted: predicted.get(index).filter(|_| has_forecast).map(mean),
+        }
     };
     used.iter().enumerate().filter(|_| timeline.is_well_formed()).map(step).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use weir_crds::Usage;
+
 use super::figures::{Hours, Period, Report, Step};
 use crate::table::{cells, table};
 
@@ -12,6 +14,18 @@ pub(super) fn text(report: &Report) -> String {
     let mut text = format!("{} {}/{}\n", report.kind, report.namespace, report.name);
     if report.observed.is_none() && report.scaled.is_none() {
         return text + "\nNothing has been counted yet. Is the operator running?\n";
+    }
+    if let Some(since) = &report.stale_since {
+        text += &format!(
+            "\nThis record is stale: it was last written at {}. Is the operator running?",
+            since.0
+        );
+    }
+    if report.unrecorded_seconds > 0 {
+        text += &format!(
+            "\nNo operator kept the record for {}, which is left out below.\n",
+            span(report.unrecorded_seconds)
+        );
     }
     let periods = [("Observed", &report.observed), ("Scaled by Weir", &report.scaled)];
     for (title, period) in periods.iter().filter_map(|(title, it)| Some((title, it.as_ref()?))) {
@@ -51,15 +65,40 @@ fn comparison(period: &Period, has_gateway: bool) -> String {
     match (period.predicted, period.fixed_fleet) {
         (Some(weir), _) if ran > 0.0 => format!(
             "  Weir would have used {} than what ran. That is the measured demand, replayed on a\n  \
-             simulated fleet with the measured cold start, {} the gateway's queue.\n",
+             simulated fleet with {}, {} the gateway's queue.\n{}",
             difference(weir.replica_hours, ran),
-            if has_gateway { "and with" } else { "and with no gain from" }
+            cold_start(period),
+            if has_gateway { "and with" } else { "and with no gain from" },
+            unknown_demand(period)
         ),
+        (None, _) if period.forecast_seconds.is_some() => {
+            "  Nothing is predicted: no pod could be read, or the workload was missing.\n"
+                .to_owned()
+        }
         (_, Some(fixed)) => format!(
             "  Weir used {} than a fixed fleet with room for the busiest minute and no margin.\n",
             difference(ran, fixed.replica_hours)
         ),
         _ => String::new(),
+    }
+}
+
+fn cold_start(period: &Period) -> String {
+    let assumed = format!("an assumed cold start of {} s", Usage::ASSUMED_COLD_START_SECONDS);
+    match period.assumed_cold_start_seconds {
+        ..=0 => "the measured cold start".to_owned(),
+        all if Some(all) == period.forecast_seconds => assumed,
+        part => format!("{assumed} for {} and otherwise the measured one", span(part)),
+    }
+}
+
+fn unknown_demand(period: &Period) -> String {
+    match period.seconds.saturating_sub(period.forecast_seconds.unwrap_or(0)) {
+        ..=0 => String::new(),
+        rest => format!(
+            "  For {} demand was unknown, and the prediction only repeats what ran.\n",
+            span(rest)
+        ),
     }
 }
 
@@ -107,7 +146,7 @@ mod tests {
 
     use super::*;
 
-    /// An hour after the status was written.
+    /// At 02:00.
     fn report(usage: Value) -> Report {
         let autoscaler: Autoscaler = serde_json::from_value(json!({
             "metadata": {"namespace": "team", "name": "chat"},
@@ -121,16 +160,17 @@ mod tests {
 
     fn observed() -> Value {
         json!({
-            "until": "2026-01-01T01:00:00Z",
+            "until": "2026-01-01T01:50:00Z",
             "current": {"replicas": 4, "gpus": 8},
             "predicted": {"replicas": 1, "gpus": 2},
+            "isForecast": true,
             "observed": {
-                "seconds": 3600, "requests": 2000, "missed": 10,
-                "used": {"replicaSeconds": 14400, "gpuSeconds": 28800},
-                "predicted": {"replicaSeconds": 10800, "gpuSeconds": 21600, "coldStarts": 3},
+                "seconds": 6600, "forecastSeconds": 6600, "requests": 2000, "missed": 10,
+                "used": {"replicaSeconds": 26400, "gpuSeconds": 52800},
+                "predicted": {"replicaSeconds": 13800, "gpuSeconds": 27600, "coldStarts": 3},
             },
-            "timeline": {"stepSeconds": 1800, "lastStepSeconds": 1800,
-                         "used": [7200, 7200], "predicted": [7200, 3600]},
+            "timeline": {"stepSeconds": 1800, "lastStepSeconds": 1200,
+                         "used": [7200, 7200, 7200, 4800], "predicted": [7200, 3600, 1800, 1200]},
         })
     }
 
@@ -156,11 +196,39 @@ The objective is 99% with a first token within 5s.
     }
 
     #[test]
+    fn a_record_that_no_operator_keeps_is_called_stale_and_stops_growing() {
+        let mut usage = observed();
+        usage["until"] = "2025-12-25T01:45:00Z".into();
+        let text = text(&report(usage));
+        assert!(text.contains("stale: it was last written at 2025-12-25T01:45:00Z"), "{text}");
+        assert!(text.contains("No operator kept the record for 7days,"), "{text}");
+        assert!(text.contains("Observed for 2h 5m\n"), "{text}");
+    }
+
+    #[test]
+    fn time_that_was_not_forecast_and_an_assumed_cold_start_are_told() {
+        let told = |forecast: i64, assumed: i64| {
+            let mut usage = observed();
+            usage["isForecast"] = false.into();
+            usage["observed"]["forecastSeconds"] = forecast.into();
+            usage["observed"]["assumedColdStartSeconds"] = assumed.into();
+            text(&report(usage))
+        };
+        let none = told(0, 0);
+        assert!(none.contains("Nothing is predicted") && !none.contains("Weir"), "{none}");
+        assert!(told(1800, 0).contains("For 1h 30m demand was unknown"));
+        let assumed = told(1800, 1800);
+        assert!(assumed.contains("with an assumed cold start of 60 s, and"), "{assumed}");
+        assert!(told(1800, 300).contains("of 60 s for 5m and otherwise the measured one"));
+    }
+
+    #[test]
     fn a_scaled_fleet_is_compared_with_a_fixed_one_for_its_busiest_minute() {
         let text = text(&report(json!({
-            "until": "2026-01-01T01:00:00Z",
+            "until": "2026-01-01T01:50:00Z",
             "current": {"replicas": 3, "gpus": 3},
-            "scaled": {"peakDemand": 4.2},
+            "scaled": {"seconds": 3000, "peakDemand": 4.2,
+                       "used": {"replicaSeconds": 9000, "gpuSeconds": 9000}},
             "timeline": {"stepSeconds": 60},
         })));
         assert!(text.contains("A fixed fleet (predicted)  5.00           5.00"), "{text}");

@@ -7,14 +7,14 @@
 
 use std::time::Duration;
 
+use weir_crds::Usage;
 use weir_metrics::{CostCounters, GatewayCounters, HeldLoad, Outcomes, Reading};
 use weir_policy::{Learned, Observation, Replica, ReplicaState, Sample, Scaler, Settings, Target};
 
 /// The simulated engine has one kind of token, and every step is full.
 const TOKENS_PER_SECOND: f64 = 10_000.0;
 const TOKENS_PER_STEP: f64 = 1000.0;
-/// Until one has been measured.
-const USUAL_COLD_START: Duration = Duration::from_secs(60);
+const ASSUMED_COLD_START: Duration = Duration::from_secs(Usage::ASSUMED_COLD_START_SECONDS);
 /// Clients do not wait for ever, so a fleet at its maximum sheds what would wait longer.
 const LONGEST_WAIT_SECONDS: f64 = 600.0;
 
@@ -89,7 +89,7 @@ impl Forecast {
             let (requests, late) = (real.requests, real.requests * late_share);
             self.scaler.record_outcomes(Outcomes { requests, late, ..Outcomes::default() });
         }
-        let started = self.age_pods(real.cold_start.unwrap_or(USUAL_COLD_START));
+        let started = self.age_pods(real.cold_start.unwrap_or(ASSUMED_COLD_START));
         let queue = self.held + self.ready().map(|pod| pod.queue).sum::<f64>();
         let seen = Observation {
             now: real.now,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use weir_crds::{ConditionType, ModelStatus, Scale, Usage};
 
@@ -19,6 +20,8 @@ use crate::writes::{Failure, Notice, Write, WriteResult};
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
 /// For what was learned, and for attainment.
 const LEARNED_INTERVAL: Duration = Duration::from_secs(30);
+/// A status that is written this often anyway needs no heartbeat.
+const BUSY_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
 const RECENT_SCALES: usize = 10;
 /// While the API server is slow, older Events give way to newer ones.
@@ -101,9 +104,13 @@ impl Reporter {
             self.dirty |= set(&mut self.status.learned, sizer.learning.stored());
             self.learned_at = Some(now.uptime);
         }
-        // The totals follow from these two and the time, so only they call for a write.
-        let footprints = |usage: &Usage| (usage.current, usage.predicted);
-        self.dirty |= self.status.usage.as_ref().map(footprints) != Some(footprints(usage));
+        // The totals follow from these and the time, so only they and the heartbeat call for a write.
+        let rates = |it: &Usage| (it.current, it.predicted, it.is_forecast, it.assumes_cold_start);
+        let uid = facts.view.subject.metadata().uid.as_deref().unwrap_or_default();
+        self.dirty |= self.status.usage.as_ref().is_none_or(|written| {
+            rates(written) != rates(usage)
+                || !self.omits_usage && is_heartbeat_due(uid, written, now)
+        });
         if self.dirty {
             self.status.usage = Some(usage.clone());
         }
@@ -221,6 +228,14 @@ impl Reporter {
         }
         !changed
     }
+}
+
+/// Each fleet has its own second in the period, so that idle ones do not all write at once.
+fn is_heartbeat_due(uid: &str, written: &Usage, now: Moment) -> bool {
+    let period = Usage::HEARTBEAT_SECONDS;
+    let offset = uid.bytes().fold(0, |hash, byte| (hash * 31 + i64::from(byte)) % period);
+    let beat = |time: Timestamp| (time.as_second() + offset) / period;
+    beat(now.wall) > beat(written.until.0) && now.age_of(written.until.0) > BUSY_INTERVAL
 }
 
 fn condition(

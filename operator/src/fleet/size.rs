@@ -33,7 +33,7 @@ pub(super) struct Sizer {
     recorded: Option<u32>,
     /// What the law was given in this round, if it was asked.
     pub(super) settings: Option<Settings>,
-    /// The last round in which Weir only observed.
+    /// The last round in which Weir only observed, or could read no pod.
     observed_at: Option<Duration>,
     /// While Weir only observes: the recommendation, and when the law last asked for as much.
     recommended: Option<(u32, Duration)>,
@@ -81,6 +81,7 @@ impl Sizer {
             }
             (None, Scalable::Model(model)) => Proposal::fixed(current, count(model.spec.replicas)),
             _ => {
+                self.observed_at = Some(view.now.uptime);
                 let why = "No pod can be read, so the size stays as it is.".to_owned();
                 Proposal { why, ..Proposal::fixed(current, current) }
             }
@@ -115,6 +116,7 @@ impl Sizer {
     }
 
     /// Whoever sized the workload until now may have known of something that we have not seen.
+    /// And after an outage, clients take a while to come back.
     fn hold_after_takeover(
         &self,
         proposal: &mut Proposal,

@@ -86,10 +86,14 @@ impl Targeted {
                            the chart's autoscalers.observeOnly to false.";
             ("ObserveOnly", message.to_owned())
         } else if let Some(rival) = view.rivals.of(tracked) {
-            let message = format!(
+            let mut message = format!(
                 "{rival} has the same target, so Weir only observes. Once that is deleted, Weir \
-                 takes over {reference} at its present size."
+                 takes over {reference} at its present size, or cuts it at once to what \
+                 maxReplicas and any GPU budget allow."
             );
+            if !tracked.is_permitted() {
+                message += &format!(" {}", self.not_permitted("Even then it only observes").1);
+            }
             ("Rival", message)
         } else if !view.cluster.knows_hpas() {
             let message = "The operator cannot list HorizontalPodAutoscalers, and one may have \
@@ -128,8 +132,15 @@ impl Targeted {
             self.proven = Some(engine.clone());
         }
         let is_proven = self.proven.is_some();
-        self.is_unreadable = loaded().next().is_some()
-            && loaded().all(|it| it.sample.is_err_and(|blind| !(blind.may_pass && is_proven)));
+        self.is_unreadable = match loaded().next() {
+            Some(_) => {
+                loaded().all(|it| it.sample.is_err_and(|blind| !(blind.may_pass && is_proven)))
+            }
+            // Only a gateway sees the requests that find no pod.
+            None => {
+                !view.gateways.installed && self.target.as_ref().is_ok_and(|it| it.replicas > 0)
+            }
+        };
     }
 }
 

@@ -64,6 +64,9 @@ impl UsageMeter {
         let forecast = size.map(|size| Footprint { replicas: size as i32, gpus: gpus(size) });
         let observes = deployed.control != Control::Scale;
         self.usage.predicted = observes.then_some(forecast.unwrap_or(self.usage.current));
+        self.usage.is_forecast = forecast.is_some();
+        self.usage.assumes_cold_start =
+            forecast.is_some() && sizer.learning.planned_cold_start().is_none();
 
         let peak = self.peak(demand, view.now);
         let totals = self.usage.totals();

@@ -5,7 +5,7 @@ use weir_crds::ConditionType::{Degraded, MetricsValid, Ready, ScalingLimited};
 
 use super::scaling::autoscaled;
 use super::world::{COLD_START, World};
-use crate::cluster::{PreStop, TargetFault};
+use crate::cluster::{Phase, PreStop, TargetFault};
 use crate::writes::{Failure, Write};
 
 pub(super) fn spec(mode: &str, min: u32, max: u32) -> Value {
@@ -71,16 +71,13 @@ fn a_kind_that_chooses_its_own_victims_has_no_pod_marked() {
 #[test]
 fn each_rival_is_named_and_the_workload_is_taken_over_at_its_size_when_the_last_has_gone() {
     let mut world = World::new(&[]);
-    let mut older = spec("Scale", 1, 8);
-    older["scaleTargetRef"] = json!({"name": "w"});
-    world.add_workload("older", 0, older);
-    world.run(1);
     world.add_workload("w", 5, spec("Scale", 1, 8));
     world.permit("w");
     world.target("w").model = Some("chat".into());
     let expect = |world: &mut World, rival: &str| {
         world.run(100);
         world.expect_active("w", "False/Rival", rival);
+        world.expect_active("w", "False/Rival", "at once to what maxReplicas and any GPU budget");
         assert_eq!((world.actions(), world.status("w").desired_replicas), (0, 1));
     };
     expect(&mut world, "Model chat");
@@ -91,16 +88,94 @@ fn each_rival_is_named_and_the_workload_is_taken_over_at_its_size_when_the_last_
         json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "name": "s", "uid": "u"});
     world.add_hpa("w", json!([keda]));
     expect(&mut world, "ScaledObject s");
-    world.cluster.hpas.clear();
-    expect(&mut world, "Autoscaler older");
 
     world.target("w").replicas = 6;
-    world.cluster.autoscalers.retain(|key, _| key.name == "w");
+    world.cluster.hpas.clear();
     world.run(30);
     world.expect_active("w", "True/Scaling", "");
     assert_eq!((world.workload_size("w"), world.status("w").desired_replicas), (6, 6));
     world.run(300);
     assert_eq!(world.workload_size("w"), 1);
+}
+
+#[test]
+fn a_takeover_cuts_a_workload_to_max_replicas_at_once() {
+    let mut world = permitted(6, spec("Scale", 1, 4));
+    world.add_hpa("w", json!([]));
+    world.run(30);
+    world.cluster.hpas.clear();
+    world.run(5);
+    assert_eq!(world.workload_size("w"), 4);
+}
+
+#[test]
+fn an_older_autoscaler_that_is_not_permitted_stops_no_other_and_names_the_permitted_one() {
+    let mut world = World::new(&[]);
+    let mut older = spec("Scale", 1, 8);
+    older["scaleTargetRef"] = json!({"name": "w"});
+    world.add_workload("older", 0, older);
+    world.run(1);
+    world.add_workload("w", 1, spec("Scale", 2, 8));
+    world.permit("w");
+    world.target("older").permits = Some("w".into());
+    world.run(5);
+    world.expect_active("w", "True/Scaling", "");
+    assert_eq!(world.workload_size("w"), 2);
+    world.expect_active("older", "False/Rival", "Autoscaler w has the same target");
+    world.expect_active("older", "False/Rival", "weir.dev/autoscaler=older");
+}
+
+#[test]
+fn an_outage_without_the_gateway_changes_no_size_and_books_no_saving() {
+    let failing = Phase::Failing { reason: "ContainerFailed", cause: "it crashes".into() };
+    // `None` is a selector that matches no pod.
+    for phase in [Some(failing), Some(Phase::Starting), None] {
+        for mode in ["Scale", "Observe"] {
+            let mut world = permitted(4, spec(mode, 1, 8));
+            world.run(5);
+            let serving = world.tracked("w").pods.clone();
+            for _ in 0..600 {
+                let pods = &mut world.tracked("w").pods;
+                match &phase {
+                    Some(phase) => pods.values_mut().for_each(|pod| pod.phase = phase.clone()),
+                    None => pods.clear(),
+                }
+                world.run(1);
+            }
+            assert_eq!((world.actions(), world.status("w").desired_replicas), (0, 4));
+            let usage = world.status("w").usage.clone().unwrap();
+            assert!(!usage.is_forecast && usage.predicted.is_none_or(|it| it == usage.current));
+            assert!(usage.observed.is_none_or(|totals| totals.forecast_seconds <= 5));
+
+            world.tracked("w").pods = serving;
+            world.run(20);
+            assert_eq!(world.actions(), 0, "clients have had no time to come back");
+        }
+    }
+}
+
+#[test]
+fn a_users_own_deletion_costs_are_kept_and_decide_which_pod_leaves() {
+    let mut world = permitted(3, spec("Scale", 2, 3));
+    let costs = [Some(100), Some(-1), Some(-5)];
+    let pods = world.tracked("w").pods.values_mut();
+    pods.zip(costs).for_each(|(pod, cost)| pod.deletion_cost = cost);
+    world.run(300);
+    let left: Vec<_> = world.tracked("w").pods.values().map(|pod| pod.deletion_cost).collect();
+    assert_eq!((&left[..], world.count_writes("deletion_cost")), (&costs[..2], 0));
+}
+
+#[test]
+fn a_new_leader_wipes_the_marks_of_a_shrink_that_was_called_off() {
+    let mut world = permitted(3, spec("Scale", 1, 2));
+    let is_marked =
+        |world: &mut World| world.tracked("w").pods.values().any(|it| it.deletion_cost.is_some());
+    world.run(1);
+    assert!(is_marked(&mut world));
+    world.restart_operator(&[]);
+    world.autoscale("w", spec("Scale", 3, 3));
+    world.run(5);
+    assert!(!is_marked(&mut world) && world.workload_size("w") == 3);
 }
 
 #[test]
@@ -204,12 +279,12 @@ fn a_scaled_workload_shares_a_gpu_budget_with_models_and_an_observed_one_does_no
 }
 
 #[test]
-fn usage_survives_a_restart_and_an_idle_workload_causes_no_writes() {
+fn usage_survives_a_restart_and_an_idle_workload_writes_only_a_heartbeat() {
     let mut world = permitted(4, spec("Observe", 1, 8));
     world.run(600);
     world.writes.clear();
     world.run(600);
-    assert_eq!(world.writes, []);
+    assert_eq!((world.writes.len(), world.count_writes("status")), (1, 1));
     world.restart_operator(&[]);
     world.run(600);
     world.target("w").replicas = 5;
@@ -219,6 +294,49 @@ fn usage_survives_a_restart_and_an_idle_workload_causes_no_writes() {
     // The forecast gave up three replicas after scaleDownDelay, and did not take them back.
     let extra = observed.predicted.unwrap().replica_seconds - 1801;
     assert!((3 * 30..3 * 45).contains(&extra), "{extra}");
+}
+
+#[test]
+fn the_time_in_which_no_operator_ran_is_not_counted() {
+    let mut world = permitted(4, spec("Observe", 1, 8));
+    world.run(100);
+    world.second += 7 * 86_400;
+    world.restart_operator(&[]);
+    world.run(1);
+    let usage = world.status("w").usage.as_ref().unwrap();
+    let counted = usage.observed.unwrap().seconds;
+    assert!((900..=1000).contains(&counted), "{counted}");
+    assert_eq!(counted + usage.unrecorded_seconds, 7 * 86_400 + 100);
+}
+
+#[test]
+fn idle_fleets_spread_their_heartbeats_over_the_period() {
+    let mut world = World::new(&[]);
+    (0..20).for_each(|index| world.apply(&format!("m{index}"), json!({"replicas": 0})));
+    world.run(600);
+    let mut writes_in_a_second = || {
+        world.writes.clear();
+        world.run(1);
+        world.writes.len()
+    };
+    let each: Vec<_> = (0..600).map(|_| writes_in_a_second()).collect();
+    assert_eq!(each.iter().sum::<usize>(), 20);
+    assert!(each.iter().all(|writes| *writes <= 2));
+}
+
+#[test]
+fn a_forecast_records_for_how_long_it_assumed_the_cold_start() {
+    let mut world = permitted(1, spec("Observe", 1, 8));
+    // The age of a pod that has restarted is no cold start.
+    world.tracked("w").pods.values_mut().for_each(|pod| pod.restarted = true);
+    world.run(100);
+    assert!(world.status("w").usage.as_ref().unwrap().assumes_cold_start);
+    world.target("w").replicas = 2;
+    world.run(700);
+    let usage = world.status("w").usage.as_ref().unwrap();
+    let totals = usage.observed.unwrap();
+    assert!(!usage.assumes_cold_start && totals.forecast_seconds + 5 >= totals.seconds);
+    assert!((115..=125).contains(&totals.assumed_cold_start_seconds), "{totals:?}");
 }
 
 #[test]

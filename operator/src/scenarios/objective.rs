@@ -205,6 +205,6 @@ fn attainment_adds_no_write_to_those_of_the_gauges_and_none_when_idle() {
         world.run(SETTLE);
         world.writes.clear();
         world.run(3600);
-        assert_eq!(world.writes, []);
+        assert_eq!((world.writes.len(), world.count_writes("status")), (6, 6), "only heartbeats");
     }
 }

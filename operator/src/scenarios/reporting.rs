@@ -6,16 +6,16 @@ use super::world::World;
 use crate::cluster::Pod;
 
 #[test]
-fn idle_models_cause_no_writes_even_across_a_change_of_leader() {
+fn idle_models_write_only_a_heartbeat_even_across_a_change_of_leader() {
     let mut world = World::serving(autoscaled(2, 4));
     world.apply("asleep", autoscaled(0, 4));
     world.apply("fixed", json!({}));
-    world.run(400);
+    world.run(600);
     world.writes.clear();
-    world.run(150);
+    world.run(300);
     world.restart_operator(&[]);
-    world.run(150);
-    assert_eq!(world.writes, []);
+    world.run(300);
+    assert_eq!((world.writes.len(), world.count_writes("status")), (3, 3));
 }
 
 #[test]
