@@ -1,6 +1,7 @@
 //! The real gateway binary, between a fake API server and fake or scripted engines.
 
 mod api_keys;
+mod autoscalers;
 mod dialects;
 mod discovery;
 mod faults;
@@ -13,3 +14,4 @@ mod proxying;
 mod scripted;
 mod sharing;
 mod support;
+mod upgrade;
