@@ -9,6 +9,7 @@ creates and marks Ready, and fake sidecars answer for them.
 import contextlib
 import http.client
 import json
+import math
 import os
 import re
 import signal
@@ -105,14 +106,15 @@ def writes() -> float:
     return total(api("GET", "/metrics"), rf"apiserver_request_total\{{{labels}\}}")
 
 
-def wait_for_quiet() -> None:
-    counts = [-1.0]
+def wait_for_quiet(models: int) -> None:
+    """Until little is written but each Model's heartbeat, which comes every ten minutes."""
+    interval, counts = 12, [-math.inf]
 
     def is_quiet() -> bool:
         counts.append(writes())
-        return counts[-1] == counts[-2]
+        return counts[-1] - counts[-2] <= 2 * models * interval / 600 + 2
 
-    wait_for("the writes to end", is_quiet, timeout=900, interval=12)
+    wait_for("the writes to end", is_quiet, timeout=900, interval=interval)
 
 
 def cpu_seconds(pid: int) -> float:
@@ -162,7 +164,7 @@ def run(binaries: Path, present: int, models: int) -> None:
                 list(pool.map(add, range(present, models)))
         ready = r'weir_model_replicas\{.*state="ready"\}'
         wait_for("every pod", lambda: total(operator_metrics(), ready) == models * REPLICAS)
-        wait_for_quiet()
+        wait_for_quiet(models)
         measure("idle", models, operator.pid)
         sidecars.send_signal(signal.SIGUSR1)
         measure("busy", models, operator.pid)

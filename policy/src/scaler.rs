@@ -71,8 +71,8 @@ impl Scaler {
         Learned { cold_start_seconds, history, ..self.meter.learned() }
     }
 
-    /// The work that arrived since the decision before the last, flex aside, in replicas. It is noisy from one
-    /// second to the next, and unknown when no serving replica could be measured.
+    /// The work that arrived since the decision before the last, flex aside, in replicas. It is
+    /// noisy from one second to the next, and unknown when no serving replica could be measured.
     pub fn demand(&self) -> Option<f64> {
         self.demand
     }
@@ -193,18 +193,10 @@ impl Scaler {
             }
             self.planner.demand.observe(arrived, seconds, queue.ready, cold_start);
             let flex = seen.held.flex.and_then(|load| {
-                self.flex.observe(
-                    &load,
-                    [measure.flex_arrived / seconds, arrived],
-                    seconds,
-                    queue.ready,
-                );
-                self.flex.need(
- now,                    &load,
-                    self.meter.flex_backlog(seen),
-                    self.planner.demand.level,
-                    cold_start,
-                )
+                let demands = [measure.flex_arrived / seconds, arrived];
+                self.flex.observe(&load, demands, seconds, queue.ready);
+                let work = self.meter.flex_backlog(seen);
+                self.flex.need(&load, work, self.planner.demand.level, cold_start)
             });
             let has_gateway = seen.held.counters.is_some();
             let objective = settings.objective.filter(|_| has_gateway);

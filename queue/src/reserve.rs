@@ -9,8 +9,7 @@ use crate::replica::{InFlight, Shape};
 use crate::request::Demand;
 
 const SEQUENCE_RESERVE: f64 = 0.25;
-static KV: std::sync::LazyLock<f64> =
-    std::sync::LazyLock::new(|| std::env::var("KV").map_or(0.15, |k| k.parse().unwrap()));
+const KV_RESERVE: f64 = 0.05;
 /// Other gateways see the same free room, and readings lag, so each takes this share at a time.
 const SHARE_PER_READING: f64 = 0.25;
 
@@ -39,7 +38,7 @@ impl FlexLimit {
         let tokens = kv.map_or(f64::INFINITY, |(capacity, usage)| {
             // The gauge does not show what running answers will grow to.
             let taken = (usage * capacity + reading.tokens_in_queue()).max(ours.flex_tokens as f64);
-            limit(ours.tokens, (1.0 - *KV) * capacity - taken)
+            limit(ours.tokens, (1.0 - KV_RESERVE) * capacity - taken)
         });
         let most_sequences = ours.sequences as f64 + free;
         Self { sequences: limit(ours.sequences, free), tokens, most_sequences }

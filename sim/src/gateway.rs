@@ -16,7 +16,6 @@ const OPENING_BLOCKS: usize = 2;
 /// The gateway's default, which the law plans flex work by. Here no request is refused for it.
 pub const MAX_QUEUE_WAIT: Duration = Duration::from_mins(10);
 
-static ONE: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("ONE").is_ok());
 pub(crate) struct Gateway<'a> {
     pool: Pool,
     waiting: FxHashMap<Ticket, Job<'a>>,
@@ -59,7 +58,7 @@ impl<'a> Gateway<'a> {
             sequences: 1,
             bytes: 0,
             streamed: self.streamed,
-            tenant: Tenant::new(if *ONE { 0 } else { job.sender.tenant.into() }),
+            tenant: Tenant::new(job.sender.tenant.into()),
             tier: job.sender.tier,
             only_tokenizes: false,
             conversation: job

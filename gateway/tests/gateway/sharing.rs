@@ -38,7 +38,8 @@ async fn a_light_key_passes_600_requests_of_another_through_either_of_two_gatewa
     // Until its first refusals are back, a gateway offers more than an engine takes.
     let all_came = async || {
         let held = first.held("chat").await;
-        held.counters.is_some_and(|it| it.arrived.requests == 600.0) && held.requests_in_flight < 24.0
+        held.counters.is_some_and(|it| it.arrived.requests == 600.0)
+            && held.requests_in_flight < 24.0
     };
     eventually("the backlog is there", all_came).await;
 

@@ -121,8 +121,8 @@ fn flex_goes_last_and_only_for_room_that_is_free_at_once() {
 fn flex_leaves_a_reserve_of_sequences_and_of_kv_cache() {
     let by_sequences = Reading { max_sequences: Some(16.0), ..Reading::default() };
     let by_cache =
-        Reading { token_capacity: Some(10_000.0), kv_cache_usage: Some(0.0), ..Reading::default() };
-    for (reading, most) in [(by_sequences, 12), (by_cache, 9)] {
+        Reading { token_capacity: Some(10_400.0), kv_cache_usage: Some(0.0), ..Reading::default() };
+    for (reading, most) in [(by_sequences, 12), (by_cache, 10)] {
         for admits in [true, false] {
             let mut bench = Bench::with(1, admits);
             bench.join_many(100, flex(tokens(1000)));
