@@ -66,7 +66,7 @@ fn render(finding: &Finding, renderer: &Renderer) -> String {
     });
     let place = finding.place.as_ref().map(|place| Level::NOTE.message(format!("in {place}")));
     let help = finding.suggestion.as_ref().map(|suggestion| {
-        let by_fix = if finding.is_fixable() { ", or run with --fix" } else { "" };
+        let by_fix = if finding.is_fixable() { ", or run with --fix on the file" } else { "" };
         Level::HELP.message(format!("write `{}`{by_fix}", printable(suggestion, 200)))
     });
     let title = level.primary_title(&finding.message).id(finding.code.as_str());

@@ -69,6 +69,8 @@ impl Cause {
                          {backlog:.2} for the flex requests that wait, that makes {exact:.2}{rounding}"
                     );
                 }
+                // Or a margin just below zero would read -0.00.
+                let margin = if margin.abs() < crate::tuning::NOISE / 2.0 { 0.0 } else { margin };
                 let why = match is_cautious {
                     true => "kept for a jump in demand",
                     false => "which has done best on recent traffic",

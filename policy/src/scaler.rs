@@ -71,8 +71,8 @@ impl Scaler {
         Learned { cold_start_seconds, history, ..self.meter.learned() }
     }
 
-    /// The work that arrived since the decision before the last, flex aside, in replicas. It is
-    /// noisy from one second to the next, and unknown when no serving replica could be measured.
+    /// The work that arrived since the decision before the last, in replicas. It is noisy from one
+    /// second to the next, and unknown when no serving replica could be measured.
     pub fn demand(&self) -> Option<f64> {
         self.demand
     }
@@ -163,9 +163,10 @@ impl Scaler {
         let seconds = now - last.measured;
         let measure =
             (seconds >= SAME_MOMENT_SECONDS).then(|| self.meter.measure(seen, seconds, cold_start));
-        self.demand = measure.and_then(|measure| Some(measure.arrived? / seconds));
+        self.demand = measure.and_then(|it| Some((it.arrived? + it.flex_arrived) / seconds));
 
-        if !seen.has_waiting() {
+        // Flex requests that wait are no part of the backlog.
+        if !seen.has_waiting() || self.meter.backlog(seen) == Default::default() {
             last.queue_empty = now;
         }
         let queue = Queue::new(seen, settings, &self.meter, now - last.queue_empty);
@@ -187,7 +188,7 @@ impl Scaler {
         if let Some(before) = self.abandonment.observe(&self.planner, &measure, over_target, now) {
             self.planner = before;
         }
-        if let Some(mut arrived) = self.demand {
+        if let Some(mut arrived) = measure.arrived.map(|work| work / seconds) {
             if !queue.is_substantial() {
                 arrived = arrived.min(self.planner.demand.most_without_a_queue(queue.ready));
             }

@@ -25,9 +25,13 @@ pub(super) fn is_autoscaler(node: &Node<'_>) -> bool {
 
 /// Lists an autoscaler in which nothing was found, so that silence is not taken for a pass.
 pub(super) fn note_unread(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) {
+    let is_weirs = node.get("apiVersion").text().starts_with("weir.dev/");
     if let Some(kind) = node.get("kind").scalar() {
         reader.contents.is_relevant = true;
-        let reason = "an autoscaler that names no metric in a known way";
+        let reason = match is_weirs {
+            true => "Weir's own, which says in its condition MetricsValid what it lacks",
+            false => "an autoscaler that names no metric in a known way",
+        };
         reader.unseen(kind, around.autoscaler().to_owned(), reason);
     }
 }

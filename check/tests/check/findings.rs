@@ -21,7 +21,7 @@ fn a_finding_reads_like_a_compilers() {
    |                        ^^^^^^^^^^^^^^^^^^^^^^^^^
    |
    = note: in panel "Cache"
-   = help: write `vllm:kv_cache_usage_perc`, or run with --fix
+   = help: write `vllm:kv_cache_usage_perc`, or run with --fix on the file
 
 note: not judged, from an exporter that no scrape or schema was given for: node_load1
 1 error, 0 warnings; the queries use 2 series names

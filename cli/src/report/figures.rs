@@ -23,9 +23,6 @@ pub(super) struct Report {
     pub(super) unrecorded_seconds: i64,
     /// When the record was last written, if the operator has stopped writing it.
     pub(super) stale_since: Option<Time>,
-    /// Whether the prediction counts on the gateway's queue.
-    #[serde(skip)]
-    pub(super) has_gateway: bool,
 }
 
 #[derive(Serialize)]
@@ -81,7 +78,6 @@ impl Report {
             timeline: usage.map(steps).unwrap_or_default(),
             unrecorded_seconds: usage.map_or(0, |usage| usage.unrecorded_seconds),
             stale_since,
-            has_gateway: fleet.status().is_some_and(|status| !status.served_names.is_empty()),
         }
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn text(report: &Report) -> String {
     for (title, period) in periods.iter().filter_map(|(title, it)| Some((title, it.as_ref()?))) {
         text += &format!("\n{title} for {}\n", span(period.seconds));
         text += &table(&rows(period), "  ");
-        text += &comparison(period, report.has_gateway);
+        text += &comparison(period);
     }
     text += &format!("\nReplicas over the last {}\n", span(total_seconds(&report.timeline)));
     text += &bars(&report.timeline);
@@ -60,15 +60,14 @@ fn rows(period: &Period) -> Vec<Vec<String>> {
     rows
 }
 
-fn comparison(period: &Period, has_gateway: bool) -> String {
+fn comparison(period: &Period) -> String {
     let ran = period.measured.replica_hours;
     match (period.predicted, period.fixed_fleet) {
         (Some(weir), _) if ran > 0.0 => format!(
             "  Weir would have used {} than what ran. That is the measured demand, replayed on a\n  \
-             simulated fleet with {}, {} the gateway's queue.\n{}",
+             simulated fleet with {}. The gateway's queue counts only while it was in use.\n{}",
             difference(weir.replica_hours, ran),
             cold_start(period),
-            if has_gateway { "and with" } else { "and with no gain from" },
             unknown_demand(period)
         ),
         (None, _) if period.forecast_seconds.is_some() => {
@@ -184,7 +183,7 @@ Observed for 2h
   What ran (measured)     8.00           16.00      4.00           0            99.50% of 2000 requests
   Under Weir (predicted)  4.00           8.00       2.00           3            not predicted
   Weir would have used 50% less than what ran. That is the measured demand, replayed on a
-  simulated fleet with the measured cold start, and with no gain from the gateway's queue.
+  simulated fleet with the measured cold start. The gateway's queue counts only while it was in use.
 
 Replicas over the last 2h
   ran   ████  up to 4.0

@@ -172,7 +172,7 @@ impl Sizer {
             }
             false => {
                 "Only the gateway can wake a workload, and it routes none of spec.servedNames to \
-                 this one, which therefore keeps a replica."
+                 this one, which therefore keeps a replica. Set them, and the chart's gateway.enabled."
             }
         };
         let limit = limit.map(|limit| (limit.reason.as_str(), limit.message));

@@ -11,8 +11,8 @@ pub(super) fn explain(fault: &TargetFault, target: &ScaleTargetRef) -> Problem {
         TargetFault::KindNotAllowed => (
             "KindNotAllowed",
             format!(
-                "This installation may not scale a {kind} of {api_version}. Correct \
-                 spec.scaleTargetRef, or add the kind to the chart's autoscalers.kinds."
+                "This installation may not scale a {kind} of {api_version}. Correct the \
+                 kind and the apiVersion in spec.scaleTargetRef, or add the kind to the chart's autoscalers.kinds."
             ),
         ),
         TargetFault::UnknownKind => (
