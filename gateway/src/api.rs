@@ -9,6 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tracing::Instrument;
@@ -32,8 +33,12 @@ const LONGEST_REQUEST_ID: usize = 128;
 
 pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
     let add = |router: Router<_>, (path, route)| {
-        router
-            .route(path, post(move |State(gateway), request| infer(gateway, path, route, request)))
+        router.route(
+            path,
+            post(move |State(gateway), request| {
+                infer(gateway, path, route, headers_and_body(request))
+            }),
+        )
     };
     ROUTES
         .into_iter()
@@ -48,7 +53,7 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
 }
 
 /// Gives the request an id, unless it brought one that is fit for a log line.
-async fn identify(mut request: Request, next: Next) -> Response {
+fn identify(mut request: Request, next: Next) -> impl Future<Output = Response> {
     let is_plain = |id: &&str| {
         (1..=LONGEST_REQUEST_ID).contains(&id.len())
             && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
@@ -58,19 +63,20 @@ async fn identify(mut request: Request, next: Next) -> Response {
     let value = HeaderValue::from_str(&id).expect("an id is plain ASCII");
     request.headers_mut().insert(REQUEST_ID, value.clone());
     let span = tracing::info_span!("request", request_id = id);
-    let mut response = next.run(request).instrument(span).await;
-    response.headers_mut().insert(REQUEST_ID, value);
-    response
+    next.run(request).instrument(span).map(|mut response| {
+        response.headers_mut().insert(REQUEST_ID, value);
+        response
+    })
 }
 
+/// Each stage is boxed, since a request keeps the room of its handler for as long as it waits.
 async fn infer(
     gateway: Arc<Gateway>,
     path: &'static str,
     route: Route,
-    request: Request,
+    (headers, mut body): (HeaderMap, Body),
 ) -> Result<Response, ApiError> {
-    let (headers, mut body) = headers_and_body(request);
-    let received = receive(&gateway, path, route, headers, &mut body).await;
+    let received = Box::pin(receive(&gateway, path, route, headers, &mut body)).await;
     let (place, outgoing) = received.inspect_err(|refusal| {
         gateway.metrics.count(refusal);
         if !matches!(refusal, Refusal::BodyTooSlow(_)) {
@@ -78,10 +84,9 @@ async fn infer(
         }
     })?;
     let interval = gateway.keep_alive.filter(|_| place.request.streamed);
-    // Boxed, since a connection keeps the room of its handler for as long as its answer streams.
     let answer = Box::pin(forward(gateway, place, outgoing));
     Ok(match interval {
-        Some(interval) => keep_alive(answer.in_current_span(), route, interval).await?,
+        Some(interval) => Box::pin(keep_alive(answer.in_current_span(), route, interval)).await?,
         None => answer.await?,
     })
 }
@@ -100,7 +105,7 @@ async fn receive(
     route: Route,
     mut headers: HeaderMap,
     body: &mut Body,
-) -> Result<(Place, Outgoing), Refusal> {
+) -> Result<(Box<Place>, Outgoing), Refusal> {
     let caller = Caller::of(gateway, &headers)?;
     if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Refusal::Compressed);
@@ -124,7 +129,7 @@ async fn receive(
         max_queue_bytes: gateway.memory.free(),
         max_queue_tokens: limits.max_queue_tokens,
     };
-    let place = Place::join(queue, arrival, caller.key_name());
+    let place = Box::new(Place::join(queue, arrival, caller.key_name()));
     Ok((place, Outgoing::new(path, headers, body, reservation)))
 }
 

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::http::{HeaderMap, HeaderName, Method, Request, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, header};
 use axum::response::Response;
 use weir_queue::{Offer, Setback};
 
@@ -26,7 +26,8 @@ const MOST_FAILURES: u32 = 3;
 
 pub(crate) struct Outgoing {
     path: &'static str,
-    headers: HeaderMap,
+    /// A list takes less room than a map, which counts when thousands wait.
+    headers: Box<[(HeaderName, HeaderValue)]>,
     body: Bytes,
     _memory: Reservation,
 }
@@ -44,13 +45,16 @@ impl Outgoing {
         {
             headers.remove(name);
         }
+        let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
         Self { path, headers, body, _memory: memory }
     }
 
     fn request(&self, offer: Offer) -> Request<Bytes> {
         let mut request = Request::new(self.body.clone());
         *request.method_mut() = Method::POST;
-        *request.headers_mut() = self.headers.clone();
+        for (name, value) in &self.headers {
+            request.headers_mut().append(name, value.clone());
+        }
         request.headers_mut().insert(MAX_QUEUE_TOKENS, offer.max_queue_tokens.into());
         request
     }
@@ -75,7 +79,7 @@ struct Failures {
 
 pub(crate) async fn forward(
     gateway: Arc<Gateway>,
-    mut place: Place,
+    mut place: Box<Place>,
     outgoing: Outgoing,
 ) -> Result<Response, Refusal> {
     let mut failures = Failures::default();

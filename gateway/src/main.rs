@@ -80,7 +80,7 @@ async fn main() -> anyhow::Result<()> {
         memory: BodyMemory::new(args.limits.max_queue_bytes),
         keys,
         limits: args.limits,
-        keep_alive: args.sse_keep_alive.filter(|interval| !interval.is_zero()),
+        keep_alive: args.sse_keep_alive,
         stopping: shutdown.clone(),
     });
     tokio::spawn(discovery::run(cluster, args.namespaces, gateway.directory.clone()));

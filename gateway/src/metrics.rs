@@ -1,5 +1,5 @@
 //! The gateway's series. Each exists from the moment its Model does, at zero, but for those of
-//! named keys and of flex, which begin with their first request.
+//! keys, which begin with their first request.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -35,7 +35,7 @@ const UNNAMED_KEY: &str = "unnamed";
 const TOKEN_KINDS: [&str; 2] = ["prompt", "output"];
 
 /// What one request adds to its key's counters.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct KeyUsage {
     pub(crate) tokens: [usize; TOKEN_KINDS.len()],
     pub(crate) wait: Duration,
@@ -111,7 +111,6 @@ impl Metrics {
 
     pub(crate) fn add_model(&self, key: &ModelKey) -> ModelMetrics {
         let labels @ [namespace, name] = [key.namespace.as_str(), &key.name];
-        self.keys.add(key, &(None, Tier::Default), 0.0, KeyUsage::default());
         ModelMetrics {
             tokens_in_queue: self.tokens_in_queue.with_label_values(&labels),
             flex_tokens_in_queue: self.flex_tokens_in_queue.with_label_values(&labels),
@@ -124,7 +123,7 @@ impl Metrics {
             time_to_first_token: self.time_to_first_token.with_label_values(&labels),
             model: key.clone(),
             keys: self.keys.clone(),
-            keys_seen: Mutex::new(Some([(None, Tier::Default)].into())),
+            keys_seen: Mutex::new(Some(HashSet::new())),
         }
     }
 
@@ -161,7 +160,7 @@ impl ModelMetrics {
     pub(crate) fn count_key(&self, name: Option<Arc<str>>, tier: Tier, usage: KeyUsage) {
         if let Some(seen) = &mut *self.keys_seen.lock().unwrap_or_else(PoisonError::into_inner) {
             let caller = (name, tier);
-            self.keys.add(&self.model, &caller, 1.0, usage);
+            self.keys.add(&self.model, &caller, usage);
             seen.insert(caller);
         }
     }
@@ -183,9 +182,9 @@ impl ModelMetrics {
 }
 
 impl KeyCounters {
-    fn add(&self, model: &ModelKey, caller: &KeyAndTier, requests: f64, usage: KeyUsage) {
+    fn add(&self, model: &ModelKey, caller: &KeyAndTier, usage: KeyUsage) {
         let labels @ [namespace, name, key, tier] = key_labels(model, caller);
-        self.requests.with_label_values(&labels).inc_by(requests);
+        self.requests.with_label_values(&labels).inc();
         self.wait.with_label_values(&labels).inc_by(usage.wait.as_secs_f64());
         for (kind, tokens) in TOKEN_KINDS.into_iter().zip(usage.tokens) {
             self.tokens

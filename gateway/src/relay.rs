@@ -26,7 +26,7 @@ use crate::reply::Reply;
 const SHORT_SILENCE: f64 = 0.1;
 const SILENCE_CHECK: Duration = Duration::from_secs(1);
 
-pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Place) -> Response {
+pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Box<Place>) -> Response {
     let Answer { mut response, first, reply } = answer;
     match reply {
         Reply::Good => {}
@@ -64,7 +64,7 @@ struct Relay {
     /// Set far more seldom than pieces come, so it may ring early.
     silence: Pin<Box<Sleep>>,
     gateway: Arc<Gateway>,
-    place: Place,
+    place: Box<Place>,
     /// Carries the request's id into the log.
     span: tracing::Span,
 }

@@ -22,6 +22,7 @@ impl Replicas {
             }
         }
         self.0.retain(|replica| !replica.is_drained());
+        self.0.shrink_to_fit();
         self.keep_some_in_rotation();
     }
 
