@@ -65,7 +65,7 @@ fn comparison(period: &Period) -> String {
     match (period.predicted, period.fixed_fleet) {
         (Some(weir), _) if ran > 0.0 => format!(
             "  Weir would have used {} than what ran. That is the measured demand, replayed on a\n  \
-             simulated fleet with {}. The gateway's queue counts only while it was in use.\n{}",
+             simulated fleet with {}.\n  The gateway's queue counts only while it was in use.\n{}",
             difference(weir.replica_hours, ran),
             cold_start(period),
             unknown_demand(period)
@@ -183,7 +183,8 @@ Observed for 2h
   What ran (measured)     8.00           16.00      4.00           0            99.50% of 2000 requests
   Under Weir (predicted)  4.00           8.00       2.00           3            not predicted
   Weir would have used 50% less than what ran. That is the measured demand, replayed on a
-  simulated fleet with the measured cold start. The gateway's queue counts only while it was in use.
+  simulated fleet with the measured cold start.
+  The gateway's queue counts only while it was in use.
 
 Replicas over the last 2h
   ran   ████  up to 4.0
@@ -217,7 +218,7 @@ The objective is 99% with a first token within 5s.
         assert!(none.contains("Nothing is predicted") && !none.contains("Weir"), "{none}");
         assert!(told(1800, 0).contains("For 1h 30m demand was unknown"));
         let assumed = told(1800, 1800);
-        assert!(assumed.contains("with an assumed cold start of 60 s, and"), "{assumed}");
+        assert!(assumed.contains("with an assumed cold start of 60 s."), "{assumed}");
         assert!(told(1800, 300).contains("of 60 s for 5m and otherwise the measured one"));
     }
 
