@@ -70,7 +70,7 @@ impl Scope {
     }
 }
 
-async fn connect(context: Option<String>) -> anyhow::Result<Client> {
+pub(crate) async fn connect(context: Option<String>) -> anyhow::Result<Client> {
     let config = match context {
         None => Config::infer().await.context("cannot find a cluster; set KUBECONFIG")?,
         context => {

@@ -18,3 +18,8 @@ pub(crate) fn table(rows: &[Vec<String>], indent: &str) -> String {
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
+
+/// Rounded down, so that a miss never reads as the goal.
+pub(crate) fn percent(share: f64) -> f64 {
+    (share * 1e4 + 1e-6).floor() / 100.0
+}

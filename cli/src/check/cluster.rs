@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, TypeMeta};
-use kube::config::KubeConfigOptions;
-use kube::{Api, Client, Config};
+use kube::{Api, Client};
 use weir_check::{Document, Finding, NotJudged, is_autoscaler_kind};
 
 /// What findings call the cluster as a whole.
@@ -82,7 +81,7 @@ impl Failure {
 
 #[tokio::main(flavor = "current_thread")]
 pub(super) async fn read(scope: &Scope) -> anyhow::Result<Found> {
-    let client = connect(scope.context.clone()).await?;
+    let client = crate::cluster::connect(scope.context.clone()).await?;
     let groups = answer(client.list_api_groups()).await.map_err(|failure| match failure {
         Failure::Forbidden => anyhow!("the cluster does not let you list its APIs"),
         Failure::Other(why) => anyhow!("cannot reach the cluster: {why}"),
@@ -113,16 +112,6 @@ pub(super) async fn read(scope: &Scope) -> anyhow::Result<Found> {
         }
     }
     Ok(found)
-}
-
-async fn connect(context: Option<String>) -> anyhow::Result<Client> {
-    let config = match context {
-        None => Config::infer().await.context("cannot find a cluster; set KUBECONFIG")?,
-        context => {
-            Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() }).await?
-        }
-    };
-    Ok(config.try_into()?)
 }
 
 /// The kinds to read that this cluster has, each in the first version that serves it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_crds::Usage;
 
 use super::figures::{Hours, Period, Report, Step};
-use crate::table::{cells, table};
+use crate::table::{cells, percent, table};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MOST_BARS: usize = 60;
@@ -49,9 +49,8 @@ fn rows(period: &Period) -> Vec<Vec<String>> {
             [replica_hours, gpu_hours, mean_replicas].map(|number| format!("{number:.2}"));
         cells([title, &replicas, &gpus, &mean, &cold_starts.to_string(), attainment])
     };
-    // Rounded down, so that a miss never reads as met.
     let attainment = period.attainment.map_or("unknown".to_owned(), |share| {
-        format!("{:.2}% of {} requests", (share * 1e4 + 1e-6).floor() / 100.0, period.requests)
+        format!("{:.2}% of {} requests", percent(share), period.requests)
     });
     let header = ["", "REPLICA-HOURS", "GPU-HOURS", "MEAN REPLICAS", "COLD STARTS", "ATTAINMENT"];
     let mut rows = vec![cells(header), row("What ran (measured)", period.measured, &attainment)];

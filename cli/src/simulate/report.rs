@@ -7,6 +7,8 @@ use humantime::format_duration;
 use serde_json::{Value, json};
 use weir_sim::{Change, MAX_QUEUE_WAIT, Policy, Scenario, Sweep, Trace, Trial};
 
+use crate::table::percent;
+
 /// The peers hold a size for five minutes, which is much of any trace shorter than this.
 const FAIR_SPAN_SECONDS: f64 = 1800.0;
 
@@ -126,11 +128,6 @@ impl Report<'_> {
         }
         Ok(())
     }
-}
-
-/// Rounded down, so that a miss never reads as the goal.
-pub(super) fn percent(share: f64) -> f64 {
-    (share * 1e4 + 1e-6).floor() / 100.0
 }
 
 impl fmt::Display for Report<'_> {

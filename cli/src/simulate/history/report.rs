@@ -10,7 +10,7 @@ use weir_sim::{Outcome, Policy, Profile, Scenario, Sweep};
 
 use super::Recorded;
 use super::period::Period;
-use crate::simulate::report::percent;
+use crate::table::percent;
 
 /// Beyond these shares, a figure gets a warning.
 const NOTABLE_GAPS: f64 = 0.02;
