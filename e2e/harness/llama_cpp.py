@@ -8,13 +8,24 @@ import gguf
 import numpy as np
 
 from harness import kube, node
+from harness.model import Namespace
 from harness.paths import CACHE, ROOT
 from harness.traffic import WORDS
 
 IMAGE = "localhost/llama.cpp:test"
+# Batches under 32 tokens keep it away from MKL, whose 600 MB the image leaves out.
+FLAGS = ["--parallel", "2", "--ctx-size", "2048", "--threads", "1", "--ubatch-size", "16"]
 
 # Large enough that a CPU limit, and not the client, sets the pace.
 LAYERS, WIDTH, FEED_FORWARD, HEADS, CONTEXT = 4, 512, 1536, 8, 2048
+
+
+def prepare(namespace: Namespace, folder: Path) -> None:
+    """Load the image, and put `random.gguf` in the claim `gguf`."""
+    load_image()
+    write_model(folder / "random.gguf")
+    folder.chmod(0o755)
+    namespace.claim("gguf", folder)
 
 
 def load_image() -> None:

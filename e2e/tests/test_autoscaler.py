@@ -25,16 +25,11 @@ def recommended_by_gauge(autoscaler):
 
 @pytest.mark.alone
 def test_plain_llama_cpp_is_observed_then_scaled_then_woken_from_zero(namespace, tmp_path):
-    llama_cpp.load_image()
-    llama_cpp.write_model(tmp_path / "random.gguf")
-    tmp_path.chmod(0o755)
-    namespace.claim("gguf", tmp_path)
+    llama_cpp.prepare(namespace, tmp_path)
     flags = "--host 0.0.0.0 --port 8000 --metrics --threads-http 64 --model /gguf/random.gguf"
-    # Batches under 32 tokens keep it away from MKL, whose 600 MB the image leaves out.
-    flags += " --parallel 2 --ctx-size 2048 --threads 1 --ubatch-size 16"
     container = {
         "image": llama_cpp.IMAGE,
-        "args": flags.split(),
+        "args": [*flags.split(), *llama_cpp.FLAGS],
         "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "300m", "memory": "1Gi"}},
         "volumeMounts": [{"name": "gguf", "mountPath": "/gguf"}],
     }

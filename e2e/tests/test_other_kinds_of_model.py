@@ -43,16 +43,11 @@ def test_an_embedding_model_scales_up_and_down(namespace):
 
 
 def test_llama_cpp_scales_up_and_down_on_estimated_tokens(namespace, tmp_path):
-    llama_cpp.load_image()
-    llama_cpp.write_model(tmp_path / "random.gguf")
-    tmp_path.chmod(0o755)
-    namespace.claim("gguf", tmp_path)
-    # Batches under 32 tokens keep it away from MKL, whose 600 MB the image leaves out.
-    flags = ["--parallel", "2", "--ctx-size", "2048", "--threads", "1", "--ubatch-size", "16"]
+    llama_cpp.prepare(namespace, tmp_path)
     model = namespace.model(
         "llama-cpp",
         source="pvc://gguf/random.gguf",
-        engine={"type": "LlamaCpp", "image": llama_cpp.IMAGE, "args": flags},
+        engine={"type": "LlamaCpp", "image": llama_cpp.IMAGE, "args": llama_cpp.FLAGS},
         resources=limited_to("300m"),
         autoscaling=AUTOSCALING,
     )

@@ -28,19 +28,14 @@ def panel_queries(scratch, variables):
 
 
 def test_llama_cpp_fills_the_queue_capacity_and_batch_panels(namespace, tmp_path, record_property):
-    llama_cpp.load_image()
-    llama_cpp.write_model(tmp_path / "random.gguf")
-    tmp_path.chmod(0o755)
-    namespace.claim("gguf", tmp_path)
-    # Batches under 32 tokens keep it away from MKL, whose 600 MB the image leaves out.
-    flags = ["--parallel", "2", "--ctx-size", "2048", "--threads", "1", "--ubatch-size", "16"]
+    llama_cpp.prepare(namespace, tmp_path)
     model = namespace.model(
         "gauges",
         source="pvc://gguf/random.gguf",
         engine={
             "type": "LlamaCpp",
             "image": llama_cpp.IMAGE,
-            "args": [*flags, "--batch-size", "512"],
+            "args": [*llama_cpp.FLAGS, "--batch-size", "512"],
         },
         resources={"requests": {"cpu": "100m"}, "limits": {"cpu": "300m", "memory": "1Gi"}},
     )
