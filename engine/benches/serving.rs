@@ -119,7 +119,7 @@ fn record_step(metrics: &Metrics, streams: usize, last: bool) {
             {
                 histogram.observe(1.0);
             }
-            metrics.first_token(&record, 1, now);
+            metrics.first_token(&record, now);
             metrics.finish(&record, Outcome::Length, now);
         }
     }

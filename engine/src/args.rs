@@ -33,6 +33,8 @@ pub(crate) enum Command {
         #[arg(long, default_value = "text")]
         format: ReportFormat,
     },
+    #[command(name = crate::grammar::worker::SUBCOMMAND, hide = true)]
+    GrammarWorkers,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -9,6 +9,7 @@ mod api;
 mod args;
 mod device;
 mod engine;
+mod grammar;
 mod metrics;
 mod model;
 mod scheduler;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     cli.log.init();
     let outcome = match cli.command {
         Some(Command::SelfTest { format }) => self_test(format),
+        Some(Command::GrammarWorkers) => grammar::worker::fork_server(),
         None => serve::run(cli.serve),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -25,6 +25,8 @@ pub(crate) struct Capacity {
     pub(crate) sequences: usize,
     pub(crate) context: usize,
     pub(crate) prefix_caching: bool,
+    /// What attending to one earlier token costs, as a share of a pass through the weights.
+    pub(crate) attention_share: f64,
 }
 
 /// The queue at one moment. `running` and `waiting` count sequences.
@@ -78,6 +80,9 @@ pub(crate) struct RequestRecord {
     pub(crate) prompt_tokens: usize,
     pub(crate) generated_tokens: usize,
     pub(crate) longest_choice: usize,
+    /// The prefill tokens computed for it, and their share of the time of their steps.
+    pub(crate) computed_tokens: usize,
+    pub(crate) computing: Duration,
 }
 
 impl RequestRecord {
@@ -89,7 +94,14 @@ impl RequestRecord {
             prompt_tokens,
             generated_tokens: 0,
             longest_choice: 0,
+            computed_tokens: 0,
+            computing: Duration::ZERO,
         }
+    }
+
+    pub(crate) fn charge_prefill(&mut self, tokens: usize, step_tokens: usize, step: Duration) {
+        self.computed_tokens += tokens;
+        self.computing += step.mul_f64(tokens as f64 / step_tokens as f64);
     }
 }
 
@@ -204,12 +216,13 @@ impl Metrics {
         self.step_tokens.iter().for_each(|histogram| histogram.observe(tokens as f64));
     }
 
-    /// Observes a request's first output, for which `computed` prompt tokens were run.
-    pub(crate) fn first_token(&self, record: &RequestRecord, computed: usize, now: Instant) {
+    /// Observes a request's first output.
+    pub(crate) fn first_token(&self, record: &RequestRecord, now: Instant) {
         let prefill = (now - record.first_step.unwrap_or(now)).as_secs_f64();
         self.time_to_first_token.observe((now - record.arrived).as_secs_f64());
         self.prefill_time.observe(prefill);
-        self.time_per_prefill_token.observe(prefill * 1e3 / computed.max(1) as f64);
+        let milliseconds = record.computing.as_secs_f64() * 1e3;
+        self.time_per_prefill_token.observe(milliseconds / record.computed_tokens.max(1) as f64);
     }
 
     /// Observes a request's end. One that was aborted counts too: its wait and its tokens were real.

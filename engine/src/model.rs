@@ -12,8 +12,9 @@ use weir_compute::{BLOCK_TOKENS, DecoderConfig, Encoder, Runner};
 use crate::args::{Device, LoadArgs, LoadFormat, Precision};
 use crate::device;
 use crate::engine::{Embedder, Engine, Generator, Queue, QueueLimits};
+use crate::grammar::Grammars;
 use crate::metrics::{Capacity, Metrics};
-use crate::text::{ChatTemplate, Grammars, Vocabulary, read_optional_json};
+use crate::text::{ChatTemplate, Vocabulary, read_optional_json};
 
 pub(crate) struct Setup {
     pub(crate) folder: PathBuf,
@@ -40,7 +41,8 @@ pub(crate) struct TextModel {
 pub(crate) struct EmbeddingModel {
     pub(crate) engine: Arc<Engine<Embedder>>,
     pub(crate) capacity: Capacity,
-    pub(crate) vocabulary: Vocabulary,
+    pub(crate) vocabulary: Arc<Vocabulary>,
+    pub(crate) dimensions: usize,
 }
 
 /// What the model's authors recommend in `generation_config.json`. vLLM applies it too.
@@ -111,6 +113,7 @@ impl TextModel {
             sequences: limits.max_sequences,
             context: limits.max_context,
             prefix_caching: !args.no_enable_prefix_caching,
+            attention_share: attention_share(&config),
         };
         Self::start(setup, runner, capacity, vocabulary, config.eos_token_ids)
     }
@@ -136,7 +139,11 @@ impl TextModel {
         let metrics = Arc::new(Metrics::new(&setup.name, capacity));
         Ok(Self {
             template: ChatTemplate::read(&setup.folder, &tokenizer)?,
-            grammars: Grammars::new(Arc::clone(&vocabulary), eos_tokens.clone()),
+            grammars: Grammars::new(
+                Arc::clone(&vocabulary),
+                eos_tokens.clone(),
+                capacity.sequences,
+            )?,
             defaults: defaults.unwrap_or_default(),
             engine: Engine::generate(runner, capacity, metrics, setup.queue)?,
             capacity,
@@ -144,6 +151,13 @@ impl TextModel {
             eos_tokens,
         })
     }
+}
+
+/// A layer's multiplications for one earlier token, over those for its weights.
+fn attention_share(config: &DecoderConfig) -> f64 {
+    let heads = config.heads;
+    let outputs = heads.qkv_width() + heads.query_width() + 3 * config.intermediate_size;
+    (2 * heads.query_width()) as f64 / (config.hidden_size * outputs) as f64
 }
 
 fn vocabulary(folder: &Path, args: &LoadArgs, size: usize) -> anyhow::Result<Vocabulary> {
@@ -174,7 +188,8 @@ impl EmbeddingModel {
         }
         let began = Instant::now();
         let encoder = Encoder::load(folder, device::threads(args))?;
-        let vocabulary = Vocabulary::read(folder, encoder.vocab_size())?;
+        let vocabulary = Arc::new(Vocabulary::read(folder, encoder.vocab_size())?);
+        let dimensions = encoder.dimensions();
         let limits = device::limits(args, Device::Cpu, encoder.max_input())?;
         let context = limits.max_context;
         ensure!(
@@ -190,6 +205,7 @@ impl EmbeddingModel {
             sequences: limits.max_sequences,
             context,
             prefix_caching: false,
+            attention_share: 0.0,
         };
         let metrics = Arc::new(Metrics::new(&setup.name, capacity));
         let embed = move |inputs: &[&[u32]]| encoder.embed(inputs);
@@ -197,6 +213,7 @@ impl EmbeddingModel {
             engine: Engine::embed(embed, capacity, metrics, setup.queue)?,
             capacity,
             vocabulary,
+            dimensions,
         })
     }
 }

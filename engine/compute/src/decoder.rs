@@ -22,6 +22,22 @@ pub trait Runner: Send {
         out: &mut Vec<Sampled>,
     ) -> Result<(), Error>;
 
+    /// With [`Runner::finish`], does a step in two halves, so that the caller can build the rows
+    /// while a GPU computes.
+    fn launch(&mut self, _batch: &Batch) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Samples the `batch` that was launched last.
+    fn finish(
+        &mut self,
+        batch: &Batch,
+        rows: &[SampleRow],
+        out: &mut Vec<Sampled>,
+    ) -> Result<(), Error> {
+        self.step(batch, rows, out)
+    }
+
     /// Computes `batch` and returns its sampled rows' logits. For tests and self-checks.
     fn logits(&mut self, batch: &Batch) -> Result<Vec<f32>, Error>;
 }
@@ -115,9 +131,22 @@ impl<B: Backend> Runner for Decoder<B> {
         rows: &[SampleRow],
         out: &mut Vec<Sampled>,
     ) -> Result<(), Error> {
+        self.launch(batch)?;
+        self.finish(batch, rows, out)
+    }
+
+    fn launch(&mut self, batch: &Batch) -> Result<(), Error> {
+        self.forward(batch)
+    }
+
+    fn finish(
+        &mut self,
+        batch: &Batch,
+        rows: &[SampleRow],
+        out: &mut Vec<Sampled>,
+    ) -> Result<(), Error> {
         debug_assert_eq!(rows.len(), batch.sampled_rows.len());
         out.clear();
-        self.forward(batch)?;
         self.backend.sample(&mut self.buffers.logits, rows, out)
     }
 

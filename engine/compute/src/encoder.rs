@@ -18,6 +18,7 @@ pub struct Encoder {
     pooling: Pooling,
     max_input: usize,
     vocab_size: usize,
+    dimensions: usize,
     pool: ThreadPool,
 }
 
@@ -37,6 +38,7 @@ impl Encoder {
             pooling: Pooling::read(folder)?,
             max_input: config.max_input(folder)?,
             vocab_size: config.vocab_size,
+            dimensions: config.hidden_size,
             bert: Bert::load(&config, &Checkpoint::open(folder)?)?,
             pool: thread_pool(threads)?,
         })
@@ -49,6 +51,10 @@ impl Encoder {
 
     pub fn vocab_size(&self) -> usize {
         self.vocab_size
+    }
+
+    pub fn dimensions(&self) -> usize {
+        self.dimensions
     }
 
     /// One vector of length 1 for each input, as OpenAI's are. An input has from one to

@@ -1,4 +1,4 @@
-//! A request's tokens as they become text, tool calls and usage.
+//! A request's tokens as they become text, reasoning, tool calls and usage.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,18 +9,20 @@ use weir_compute::Logprobs;
 use super::intake::Envelope;
 use super::reply::{Endpoint, Presentation};
 use crate::engine::{Failure, Finish, Generation, Ticket, Token};
+use crate::grammar::{Grammar, Mask};
 use crate::metrics::Outcome;
 use crate::model::TextModel;
-use crate::text::{TextStream, ToolCall, ToolParser, Vocabulary};
+use crate::text::{CallDelta, ReasoningParser, TextStream, ToolParser, Vocabulary};
 
 /// What one token adds to a choice, or, added up, the whole choice.
 #[derive(Default)]
 pub(super) struct Delta {
     pub(super) index: usize,
     pub(super) opens_choice: bool,
+    pub(super) reasoning: String,
     pub(super) text: String,
     pub(super) tokens: Vec<Emitted>,
-    pub(super) calls: Vec<ToolCall>,
+    pub(super) calls: Vec<CallDelta>,
     pub(super) finish_reason: Option<&'static str>,
 }
 
@@ -34,6 +36,7 @@ pub(super) struct Emitted {
 impl Delta {
     pub(super) fn extend(&mut self, next: Self) {
         self.index = next.index;
+        self.reasoning += &next.reasoning;
         self.text += &next.text;
         self.tokens.extend(next.tokens);
         self.calls.extend(next.calls);
@@ -43,7 +46,9 @@ impl Delta {
 
 struct Choice {
     text: TextStream,
+    reasoning: Option<ReasoningParser>,
     tools: Option<ToolParser>,
+    called: bool,
     tokens: usize,
     characters: usize,
 }
@@ -67,15 +72,18 @@ impl Answer {
     pub(super) fn begin(
         model: &TextModel,
         generation: Generation,
+        grammar: Option<(Grammar, Mask)>,
         presentation: &Presentation,
-        envelope: &Envelope,
+        envelope: Envelope,
     ) -> Result<Self, Failure> {
         let drop_space =
             presentation.endpoint == Endpoint::Chat && model.vocabulary.pads_first_word();
         let tools = presentation.tools.as_ref();
         let choice = |_| Choice {
             text: TextStream::new(Arc::clone(&presentation.stops), drop_space),
-            tools: tools.map(|tools| ToolParser::new(tools.format)),
+            reasoning: presentation.reasoning.clone(),
+            tools: tools.map(|tools| ToolParser::new(tools.format, presentation.stream.is_some())),
+            called: false,
             tokens: 0,
             characters: 0,
         };
@@ -86,10 +94,10 @@ impl Answer {
             prompt_tokens: generation.prompt_tokens(),
             cached_tokens: 0,
             completion_tokens: 0,
-            request_id: envelope.id.clone(),
+            request_id: envelope.id,
             arrived: envelope.arrived,
             outcome: Outcome::Abort,
-            ticket: model.engine.submit(generation, envelope.allowed_in_queue)?,
+            ticket: model.engine.submit(generation, grammar, envelope.arrival)?,
         })
     }
 
@@ -142,27 +150,27 @@ impl Answer {
         if outcome.is_some() {
             text += &choice.text.finish();
         }
-        if let Some(tools) = &mut choice.tools {
-            text = tools.push(&text);
+        let (opens_choice, tokens) = (choice.tokens == 1, vec![emitted]);
+        let mut delta = Delta { index, opens_choice, text, tokens, ..Delta::default() };
+        if let Some(reasoning) = &mut choice.reasoning {
+            (delta.reasoning, delta.text) = reasoning.push(&delta.text, outcome.is_some());
         }
-        let opens_choice = choice.tokens == 1;
-        let mut delta =
-            Delta { index, opens_choice, text, tokens: vec![emitted], ..Delta::default() };
+        if let Some(tools) = &mut choice.tools {
+            (delta.text, delta.calls) = tools.push(&delta.text, outcome.is_some());
+            delta.calls.retain(|call| call.index < self.most_calls);
+            choice.called |= !delta.calls.is_empty();
+        }
         if let Some(outcome) = outcome {
-            self.finish(&mut delta, outcome);
+            let called = outcome == Outcome::Stop && choice.called;
+            delta.finish_reason = Some(if called { "tool_calls" } else { outcome.as_str() });
+            self.finish(index, outcome);
         }
         Some(delta)
     }
 
-    fn finish(&mut self, delta: &mut Delta, outcome: Outcome) {
-        self.ticket.stop(delta.index);
-        if let Some(tools) = self.choices[delta.index].take().and_then(|choice| choice.tools) {
-            let (text, calls) = tools.finish();
-            delta.text += &text;
-            delta.calls.extend(calls.into_iter().take(self.most_calls));
-        }
-        let called = outcome == Outcome::Stop && !delta.calls.is_empty();
-        delta.finish_reason = Some(if called { "tool_calls" } else { outcome.as_str() });
+    fn finish(&mut self, choice: usize, outcome: Outcome) {
+        self.ticket.stop(choice);
+        self.choices[choice] = None;
         if self.choices.iter().all(Option::is_none) {
             self.outcome = outcome;
         }

@@ -10,10 +10,12 @@ use weir_service::ApiError;
 
 use super::Server;
 use super::fields::{Fields, Input, invalid, unsupported};
+use super::json_size::ValueBudget;
 use super::parameters::{MOST_LOGPROBS, Specifics, ToolUse, max_tokens};
 use super::reply::{Endpoint, generate};
+use crate::grammar::Constraint;
 use crate::model::TextModel;
-use crate::text::{ChatTemplate, Constraint};
+use crate::text::{ChatTemplate, ReasoningParser};
 
 const MOST_TOOLS: usize = 128;
 
@@ -48,11 +50,18 @@ fn specifics(model: &TextModel, fields: &mut Fields) -> Result<Specifics, ApiErr
     if messages.is_empty() {
         return Err(invalid("messages", "must list at least one message"));
     }
-    let messages: Vec<_> = messages.into_iter().map(for_template).collect::<Result<_, _>>()?;
+    let messages: Vec<_> = messages
+        .into_iter()
+        .map(|message| for_template(message, &mut fields.values))
+        .collect::<Result<_, _>>()?;
     let listed = fields.take::<Vec<Value>>("tools")?.filter(|tools| !tools.is_empty());
     let tools = tool_use(fields, template, listed.as_deref().unwrap_or_default())?;
 
     let mut variables: Object = fields.take("chat_template_kwargs")?.unwrap_or_default();
+    if let Some(effort) = fields.take::<String>("reasoning_effort")? {
+        variables.entry("enable_thinking").or_insert((effort != "none").into());
+        variables.entry("reasoning_effort").or_insert(effort.into());
+    }
     variables.insert("messages".into(), messages.into());
     variables.insert("tools".into(), listed.filter(|_| tools.is_some()).into());
     let add_generation_prompt = fields.take("add_generation_prompt")?.unwrap_or(true);
@@ -68,6 +77,7 @@ fn specifics(model: &TextModel, fields: &mut Fields) -> Result<Specifics, ApiErr
     }
     Ok(Specifics {
         endpoint: Endpoint::Chat,
+        reasoning: template.reasons().then(|| ReasoningParser::after_prompt(&prompt)),
         inputs: vec![Input::Text(prompt)],
         max_tokens: max_tokens(fields, "max_completion_tokens")?
             .or(max_tokens(fields, "max_tokens")?),
@@ -77,7 +87,7 @@ fn specifics(model: &TextModel, fields: &mut Fields) -> Result<Specifics, ApiErr
 }
 
 /// A message as templates expect it: content as one string, and arguments as objects.
-fn for_template(mut message: Object) -> Result<Object, ApiError> {
+fn for_template(mut message: Object, values: &mut ValueBudget) -> Result<Object, ApiError> {
     // Templates ask whether a key is present, and clients send back null and empty ones.
     message.retain(|_, value| !value.is_null() && !value.as_array().is_some_and(Vec::is_empty));
     let role = match message.get("role").and_then(Value::as_str) {
@@ -90,10 +100,12 @@ fn for_template(mut message: Object) -> Result<Object, ApiError> {
     message.insert("content".into(), content.into());
     for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Some(arguments) = call.pointer_mut("/function/arguments")
-            && let Some(parsed) =
-                arguments.as_str().and_then(|json| serde_json::from_str(json).ok())
+            && let Some(json) = arguments.as_str()
         {
-            *arguments = parsed;
+            values.spend("messages", json)?;
+            if let Ok(parsed) = json.parse() {
+                *arguments = parsed;
+            }
         }
     }
     Ok(message)

@@ -26,5 +26,6 @@ fn specifics(_: &TextModel, fields: &mut Fields) -> Result<Specifics, ApiError> 
         max_tokens: max_tokens(fields, "max_tokens")?,
         logprobs: fields.within("logprobs", 0..=MOST_LOGPROBS)?,
         tools: None,
+        reasoning: None,
     })
 }

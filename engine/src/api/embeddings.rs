@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use weir_service::ApiError;
 
 use super::Server;
-use super::fields::{Fields, Room, invalid};
-use super::intake::receive;
+use super::fields::{Fields, Input, invalid, unsupported};
+use super::intake::{Envelope, receive};
+use super::tokenise::{Room, Tokeniser};
 use crate::metrics::Outcome;
 use crate::model::{EmbeddingModel, Model};
 
@@ -60,38 +61,55 @@ pub(super) async fn create(
     };
     let shared = Arc::clone(model);
     let ((inputs, encoding), envelope) =
-        receive(&server, request, move |fields, _| prepare(&shared, fields)).await?;
+        receive(&server, request, move |fields| parse(&shared, fields)).await?;
+    let tokeniser = Tokeniser {
+        param: "input",
+        vocabulary: Arc::clone(&model.vocabulary),
+        add_special_tokens: true,
+        room: Room { tokens: model.capacity.context, set_by: "the model's context" },
+    };
+    let inputs = tokeniser.run(&server.intake, inputs).await?;
+    // Moved whole, so that the body's bytes no longer count while the request is in the queue.
+    let Envelope { id, model: name, arrived, arrival, .. } = { envelope };
     let tokens: usize = inputs.iter().map(Vec::len).sum();
-    let vectors = model.engine.submit(inputs, envelope.arrived, envelope.allowed_in_queue).await;
+    let vectors = model.engine.submit(inputs, arrived, arrival).await;
     tracing::info!(
-        request_id = envelope.id,
+        request_id = id,
         outcome = if vectors.is_ok() { Outcome::Stop } else { Outcome::Error }.as_str(),
         prompt_tokens = tokens,
-        milliseconds = envelope.arrived.elapsed().as_millis() as u64,
+        milliseconds = arrived.elapsed().as_millis() as u64,
         "request ended"
     );
     let item =
         |(index, vector)| Item { object: "embedding", index, embedding: encoding.apply(vector) };
     let list = List {
         object: "list",
-        model: envelope.model,
+        model: name,
         data: vectors?.into_iter().enumerate().map(item).collect(),
         usage: json!({"prompt_tokens": tokens, "total_tokens": tokens}),
     };
     Ok(Json(list).into_response())
 }
 
-fn prepare(
-    model: &EmbeddingModel,
-    mut fields: Fields,
-) -> Result<(Vec<Vec<u32>>, Encoding), ApiError> {
+fn parse(model: &EmbeddingModel, mut fields: Fields) -> Result<(Vec<Input>, Encoding), ApiError> {
     let inputs = fields.inputs("input", MOST_INPUTS)?;
     let encoding = fields.take("encoding_format")?.unwrap_or_default();
+    if fields.take("dimensions")?.is_some_and(|asked: usize| asked != model.dimensions) {
+        let rule = format_args!("must be this model's {}, or be left out", model.dimensions);
+        return Err(unsupported("dimensions", rule));
+    }
     fields.finish()?;
-    let room = Room { tokens: model.capacity.context, set_by: "the model's context" };
-    let inputs =
-        inputs.into_iter().map(|input| input.tokenise("input", &model.vocabulary, true, room));
-    Ok((inputs.collect::<Result<_, _>>()?, encoding))
+    // Another tokenizer's ids would give a meaningless vector. This one's can be told by their first.
+    let opening = model.vocabulary.encode("", true).ok().and_then(|ids| ids.first().copied());
+    let is_foreign = |input: &Input, id| matches!(input, Input::Tokens(ids) if ids.first().is_some_and(|&first| first != id));
+    if let Some(id) = opening.filter(|&id| inputs.iter().any(|input| is_foreign(input, id))) {
+        let rule = format_args!(
+            "has token ids that do not begin with {id}, so they are another tokenizer's; \
+             send text (in LangChain, set check_embedding_ctx_length=False)"
+        );
+        return Err(invalid("input", rule));
+    }
+    Ok((inputs, encoding))
 }
 
 impl Encoding {

@@ -6,42 +6,17 @@ use std::ops::RangeInclusive;
 
 use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use weir_service::ApiError;
 
+use super::harmless::is_harmless;
+use super::json_size::ValueBudget;
 use crate::text::Vocabulary;
 
-/// Fields that cannot change an answer.
-const IGNORED: [&str; 10] = [
-    "metadata",
-    "prediction",
-    "priority",
-    "prompt_cache_key",
-    "prompt_cache_retention",
-    "request_id",
-    "safety_identifier",
-    "service_tier",
-    "store",
-    "user",
-];
-
-/// Fields that are not supported, each with the value that asks for nothing.
-const NEUTRAL: [(&str, &str); 11] = [
-    ("best_of", "1"),
-    ("continue_final_message", "false"),
-    ("echo", "false"),
-    ("include_stop_str_in_output", "false"),
-    ("length_penalty", "1"),
-    ("min_tokens", "0"),
-    ("modalities", r#"["text"]"#),
-    ("skip_special_tokens", "true"),
-    ("spaces_between_special_tokens", "true"),
-    ("suffix", r#""""#),
-    ("use_beam_search", "false"),
-];
-
-pub(super) struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+pub(super) struct Fields<'a> {
+    unread: BTreeMap<String, &'a RawValue>,
+    pub(super) values: ValueBudget,
+}
 
 /// A prompt or an embedding's input.
 pub(super) enum Input {
@@ -57,10 +32,6 @@ pub(super) fn unsupported(param: &str, problem: impl Display) -> ApiError {
     refuse("unsupported_parameter", param, problem)
 }
 
-pub(super) fn too_long(param: &str, problem: impl Display) -> ApiError {
-    refuse("context_length_exceeded", param, problem)
-}
-
 fn refuse(code: &'static str, param: &str, problem: impl Display) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, code, format!("`{param}` {problem}")).param(param)
 }
@@ -73,12 +44,13 @@ impl<'a> Fields<'a> {
                 ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", message)
             })?;
         fields.retain(|_, value| value.get() != "null");
-        Ok(Self(fields))
+        Ok(Self { unread: fields, values: ValueBudget::default() })
     }
 
     /// A field that is null counts as absent.
     pub(super) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, ApiError> {
-        let Some(raw) = self.0.remove(name) else { return Ok(None) };
+        let Some(raw) = self.unread.remove(name) else { return Ok(None) };
+        self.values.spend(name, raw.get())?;
         serde_json::from_str(raw.get()).map_err(|error| {
             // The position counts from the field's start, and would mislead.
             let error = error.to_string();
@@ -114,7 +86,7 @@ impl<'a> Fields<'a> {
             let text = serde_json::from_str(raw.get()).map(Input::Text);
             text.or_else(|_| serde_json::from_str(raw.get()).map(Input::Tokens)).ok()
         }
-        let raw = self.0.remove(name).ok_or_else(|| invalid(name, "is required"))?;
+        let raw = self.unread.remove(name).ok_or_else(|| invalid(name, "is required"))?;
         if let Some(input) = one(raw) {
             return Ok(vec![input]);
         }
@@ -129,65 +101,12 @@ impl<'a> Fields<'a> {
 
     /// Refuses any field that nobody took and that could have changed the answer.
     pub(super) fn finish(self) -> Result<(), ApiError> {
-        let asks_for_nothing = |name: &str, raw: &RawValue| {
-            let parse = |json| serde_json::from_str::<Value>(json).ok();
-            let same_number =
-                |json: &str| json.parse::<f64>().is_ok_and(|n| raw.get().parse() == Ok(n));
-            let neutral = NEUTRAL.iter().find(|(known, _)| *known == name);
-            neutral.is_some_and(|(_, json)| same_number(json) || parse(json) == parse(raw.get()))
-        };
-        for (name, raw) in self.0 {
-            if !IGNORED.contains(&name.as_str()) && !asks_for_nothing(&name, raw) {
+        for (name, raw) in self.unread {
+            if !is_harmless(&name, raw.get()) {
                 return Err(unsupported(&format!("{name:.100}"), "is not supported; leave it out"));
             }
         }
         Ok(())
-    }
-}
-
-/// The most tokens of one sequence, and what sets that limit.
-#[derive(Clone, Copy)]
-pub(super) struct Room {
-    pub(super) tokens: usize,
-    pub(super) set_by: &'static str,
-}
-
-impl Display for Room {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{} holds {} tokens", self.set_by, self.tokens)
-    }
-}
-
-impl Input {
-    /// Token ids that the model knows: at least one, and no more than there is room for.
-    pub(super) fn tokenise(
-        self,
-        param: &str,
-        vocabulary: &Vocabulary,
-        add_special_tokens: bool,
-        room: Room,
-    ) -> Result<Vec<u32>, ApiError> {
-        let tokens = match self {
-            Self::Tokens(tokens) => tokens,
-            Self::Text(text) if vocabulary.cannot_fit(&text, room.tokens) => {
-                let size = text.len();
-                return Err(too_long(
-                    param,
-                    format_args!("has {size} bytes, and {room}; shorten it"),
-                ));
-            }
-            Self::Text(text) => vocabulary
-                .encode(&text, add_special_tokens)
-                .map_err(|error| invalid(param, format_args!("cannot be tokenised: {error}")))?,
-        };
-        known_tokens(param, tokens.iter().copied(), vocabulary)?;
-        match tokens.len() {
-            0 => Err(invalid(param, "must not be empty")),
-            length if length > room.tokens => {
-                Err(too_long(param, format_args!("has {length} tokens, and {room}; shorten it")))
-            }
-            _ => Ok(tokens),
-        }
     }
 }
 

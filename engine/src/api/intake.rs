@@ -13,15 +13,19 @@ use weir_service::ApiError;
 use super::Server;
 use super::fields::{Fields, invalid};
 use super::guard::RequestId;
+use crate::engine::{Arrival, Backlog};
 
 const MAX_QUEUE_TOKENS: &str = "weir-max-queue-tokens";
 const LARGEST_BODY: usize = 4 << 20;
+/// For the queue's gauge, until a request has been tokenised.
+const BYTES_PER_TOKEN: usize = 4;
 
 pub(crate) struct Intake {
     body_timeout: Duration,
-    /// Bytes of all the bodies that are being read or wait to be tokenised.
+    /// Bytes of all the bodies that are being read or prepared.
     body_bytes: Arc<Semaphore>,
-    /// Parsing and tokenising take cores from the model, so only a few run at once.
+    /// Parsing and tokenising take cores from the model, so only a few run at once. Each turn
+    /// is short, and they are given in order.
     tokenisers: Arc<Semaphore>,
 }
 
@@ -30,7 +34,8 @@ pub(super) struct Envelope {
     pub(super) id: String,
     pub(super) model: String,
     pub(super) arrived: Instant,
-    pub(super) allowed_in_queue: Option<usize>,
+    pub(super) arrival: Arrival,
+    _body_bytes: Option<OwnedSemaphorePermit>,
 }
 
 impl Intake {
@@ -48,6 +53,22 @@ impl Intake {
             body_bytes: Arc::new(Semaphore::new(body_bytes)),
             tokenisers: Arc::new(Semaphore::new(tokenisers)),
         }
+    }
+
+    /// Runs `work` away from the threads that serve sockets.
+    pub(super) async fn in_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let turn = Arc::clone(&self.tokenisers).acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        done.await.unwrap_or_else(|_| {
+            let message = "the engine could not prepare this request";
+            Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", message))
+        })
     }
 
     async fn read(&self, body: Body) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), ApiError> {
@@ -80,11 +101,11 @@ impl Intake {
     }
 }
 
-/// Reads a request's body and runs `prepare` on it, away from the threads that serve sockets.
+/// Reads a request's body and runs `parse` on it. From here on the request counts as queued.
 pub(super) async fn receive<T: Send + 'static>(
     server: &Arc<Server>,
     request: Request,
-    prepare: impl FnOnce(Fields, &Envelope) -> Result<T, ApiError> + Send + 'static,
+    parse: impl FnOnce(Fields) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<(T, Envelope), ApiError> {
     let arrived = Instant::now();
     let (mut head, body) = request.into_parts();
@@ -94,24 +115,19 @@ pub(super) async fn receive<T: Send + 'static>(
             let message = format!("the body did not arrive within {:?}", intake.body_timeout);
             ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
         })??;
-    let allowed_in_queue = allowed_in_queue(&head.headers)?;
-    // The queue checks again. This spares a refused request the tokeniser.
-    server.model.engine().check_room(allowed_in_queue)?;
+    let prefill = (body.len() / BYTES_PER_TOKEN).min(server.model.longest_sequence());
+    let estimate = Backlog { sequences: 1, prefill, decode: 0 };
+    let arrival = server.model.engine().arrive(estimate, allowed_in_queue(&head.headers)?)?;
 
-    let id = head.extensions.remove().map(|RequestId(id)| id).unwrap_or_default();
-    let turn = Arc::clone(&intake.tokenisers).acquire_owned().await;
-    let server = Arc::clone(server);
-    let prepared = tokio::task::spawn_blocking(move || {
-        let _held = (held, turn);
+    let shared = Arc::clone(server);
+    let parsed = intake.in_turn(move || {
         let mut fields = Fields::parse(&body)?;
-        let model = server.served_name(fields.take("model")?)?;
-        let envelope = Envelope { id, model, arrived, allowed_in_queue };
-        Ok((prepare(fields, &envelope)?, envelope))
+        let model = shared.served_name(fields.take("model")?)?;
+        Ok((parse(fields)?, model))
     });
-    prepared.await.unwrap_or_else(|_| {
-        let message = "the engine could not prepare this request";
-        Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", message))
-    })
+    let (parsed, model) = parsed.await?;
+    let id = head.extensions.remove().map(|RequestId(id)| id).unwrap_or_default();
+    Ok((parsed, Envelope { id, model, arrived, arrival, _body_bytes: held }))
 }
 
 fn allowed_in_queue(headers: &HeaderMap) -> Result<Option<usize>, ApiError> {

@@ -6,11 +6,15 @@ mod completions;
 mod embeddings;
 mod fields;
 mod guard;
+mod harmless;
 mod intake;
+mod json_size;
 mod parameters;
+mod prepare;
 mod reply;
 #[cfg(test)]
 mod tests;
+mod tokenise;
 
 use std::sync::Arc;
 
@@ -115,7 +119,9 @@ impl From<Failure> for ApiError {
             Failure::Corrupted => {
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, "corrupted_output", message)
             }
-            Failure::Grammar => Self::new(StatusCode::BAD_REQUEST, "schema_too_complex", message),
+            Failure::Grammar(_) => {
+                Self::new(StatusCode::BAD_REQUEST, "schema_too_complex", message)
+            }
             Failure::Engine(_) => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, "engine_failed", message)
             }

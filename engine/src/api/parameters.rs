@@ -8,18 +8,17 @@ use serde_json::{Map, Value};
 use weir_compute::SampleRow;
 use weir_service::ApiError;
 
-use super::fields::{Fields, Input, Room, invalid, known_tokens, too_long};
-use super::intake::Envelope;
+use super::fields::{Fields, Input, invalid, known_tokens};
+use super::prepare::Draft;
 use super::reply::{Endpoint, Presentation, StreamOptions};
-use crate::engine::{Generation, Sampling};
+use crate::engine::Sampling;
+use crate::grammar::Constraint;
 use crate::model::TextModel;
-use crate::text::{Constraint, ToolFormat};
+use crate::text::{ReasoningParser, ToolFormat};
 
 /// Prompts times `n`.
 pub(super) const MOST_CHOICES: usize = 128;
 pub(super) const MOST_LOGPROBS: usize = 20;
-/// In an answer that is not streamed, and so is built whole in memory.
-const MOST_LOGPROB_ENTRIES: usize = 50_000;
 const MOST_STOPS: usize = 32;
 const LONGEST_STOP: usize = 256;
 const MOST_LISTED_TOKENS: usize = 1024;
@@ -35,6 +34,8 @@ pub(super) struct Specifics {
     pub(super) logprobs: Option<usize>,
     /// Set if the answer may hold tool calls.
     pub(super) tools: Option<ToolUse>,
+    /// Set if the answer may begin with reasoning.
+    pub(super) reasoning: Option<ReasoningParser>,
 }
 
 pub(super) struct ToolUse {
@@ -60,6 +61,7 @@ enum ResponseFormat {
 
 #[derive(Deserialize)]
 struct NamedSchema {
+    #[serde(default)]
     schema: Map<String, Value>,
 }
 
@@ -70,18 +72,17 @@ pub(super) fn max_tokens(
     Ok(fields.within(name, 1..=u32::MAX as usize)?.map(|tokens| (name, tokens)))
 }
 
-/// Reads the remaining fields, and does the slow work last: tokenising, and the grammar.
-pub(super) fn prepare(
+/// Reads the remaining fields.
+pub(super) fn read(
     model: &TextModel,
     mut fields: Fields,
-    envelope: &Envelope,
     mut specifics: Specifics,
-) -> Result<(Generation, Presentation), ApiError> {
+) -> Result<Draft, ApiError> {
     let endpoint = specifics.endpoint;
     let n = fields.within("n", 1..=MOST_CHOICES / specifics.inputs.len())?.unwrap_or(1);
     let ignore_eos = fields.flag("ignore_eos")?;
     let stop_tokens = stop_tokens(&mut fields, model, ignore_eos)?;
-    let mut sampling = sampling(&mut fields, model, specifics.logprobs)?;
+    let sampling = sampling(&mut fields, model, specifics.logprobs)?;
     let forced_call = specifics.tools.as_mut().and_then(|tools| tools.forced.take());
     let format = response_format(&mut fields)?.map(|format| ("response_format", format));
     let constraint = forced_call.map(|call| ("tools", call)).or(format);
@@ -95,72 +96,28 @@ pub(super) fn prepare(
         stops: stops(&mut fields)?,
         token_ids: fields.flag("return_token_ids")?,
         tools: specifics.tools,
+        // A grammar holds from the first token, and leaves no room for reasoning.
+        reasoning: specifics.reasoning.filter(|_| constraint.is_none()),
     };
     fields.finish()?;
 
-    let (param, room) = (endpoint.prompt_field(), room(model));
-    let prompts = (specifics.inputs.into_iter())
-        .map(|input| {
-            input.tokenise(param, &model.vocabulary, add_special_tokens, room).map(Arc::new)
-        })
-        .collect::<Result<Vec<_>, _>>()?;
-    let longest = prompts.iter().map(|prompt| prompt.len()).max().unwrap_or(0);
-    let mut max_tokens = output_length(endpoint, specifics.max_tokens, longest, room)?;
-    if let (Some(alternatives), None) = (specifics.logprobs, presentation.stream) {
-        let most = MOST_LOGPROB_ENTRIES / (prompts.len() * n * (alternatives + 1));
-        if max_tokens > most && specifics.max_tokens.is_some() {
-            let rule = format_args!("allows {most} tokens a choice here; ask for fewer, or stream");
-            return Err(invalid("logprobs", rule));
+    let source = |(param, constraint): (_, Constraint)| match constraint.into_source() {
+        Ok(source) => Ok((param, source)),
+        Err(why) => {
+            Err(invalid(param, format_args!("has a schema that cannot be enforced: {why}")))
         }
-        max_tokens = max_tokens.min(most);
-    }
-    if let Some((param, constraint)) = constraint {
-        let grammar = model.grammars.compile(constraint).map_err(|error| {
-            invalid(
-                param,
-                format_args!("has a schema that cannot be enforced: {:.300}", error.to_string()),
-            )
-        })?;
-        sampling.grammar = Some(grammar);
-    }
-    let arrived = envelope.arrived;
-    Ok((
-        Generation { arrived, prompts, n, max_tokens, ignore_eos, stop_tokens, sampling },
+    };
+    Ok(Draft {
+        inputs: specifics.inputs,
+        add_special_tokens,
+        n,
+        max_tokens: specifics.max_tokens,
+        ignore_eos,
+        stop_tokens,
+        sampling,
+        grammar: constraint.map(source).transpose()?,
         presentation,
-    ))
-}
-
-fn room(model: &TextModel) -> Room {
-    if model.capacity.tokens < model.capacity.context {
-        Room { tokens: model.capacity.tokens, set_by: "the KV cache" }
-    } else {
-        Room { tokens: model.capacity.context, set_by: "the model's context" }
-    }
-}
-
-fn output_length(
-    endpoint: Endpoint,
-    asked: Option<(&str, usize)>,
-    prompt: usize,
-    room: Room,
-) -> Result<usize, ApiError> {
-    let left = room.tokens - prompt;
-    match asked {
-        _ if left == 0 => Err(too_long(
-            endpoint.prompt_field(),
-            format_args!("has {prompt} tokens, and {room}, which leaves none for an answer"),
-        )),
-        Some((param, tokens)) if tokens > left => Err(too_long(
-            param,
-            format_args!(
-                "is {tokens} and the prompt has {prompt} tokens, but {room}; ask for {left} or fewer"
-            ),
-        )),
-        Some((_, tokens)) => Ok(tokens),
-        // OpenAI's defaults.
-        None if endpoint == Endpoint::Completions => Ok(left.min(16)),
-        None => Ok(left),
-    }
+    })
 }
 
 fn sampling(
@@ -190,7 +147,6 @@ fn sampling(
         frequency_penalty: fields.within("frequency_penalty", -2.0..=2.0)?.unwrap_or(0.0),
         repetition_penalty: repetition.filter(|&penalty| penalty != 1.0),
         logit_bias: logit_bias(fields, model)?,
-        grammar: None,
     })
 }
 
@@ -225,14 +181,13 @@ fn stop_tokens(
 }
 
 fn stops(fields: &mut Fields) -> Result<Arc<[String]>, ApiError> {
-    let stops = match fields.take("stop")? {
+    let mut stops = match fields.take("stop")? {
         None => Vec::new(),
         Some(Stop::One(stop)) => vec![stop],
         Some(Stop::Many(stops)) => stops,
     };
-    if stops.len() > MOST_STOPS
-        || stops.iter().any(|stop| !(1..=LONGEST_STOP).contains(&stop.len()))
-    {
+    stops.retain(|stop| !stop.is_empty());
+    if stops.len() > MOST_STOPS || stops.iter().any(|stop| stop.len() > LONGEST_STOP) {
         let rule = format_args!("may list {MOST_STOPS} strings of 1 to {LONGEST_STOP} bytes");
         return Err(invalid("stop", rule));
     }

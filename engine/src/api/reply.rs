@@ -17,9 +17,10 @@ use super::answer::{Answer, Delta, Emitted};
 use super::fields::{Fields, invalid};
 use super::guard::unique_id;
 use super::intake::receive;
-use super::parameters::{Specifics, ToolUse, prepare};
+use super::parameters::{self, Specifics, ToolUse};
+use super::prepare::Prepared;
 use crate::model::{Model, TextModel};
-use crate::text::{ToolCall, Vocabulary};
+use crate::text::{CallDelta, ReasoningParser, Vocabulary};
 
 const DONE: &str = "data: [DONE]\n\n";
 /// JSON has no infinity. This is OpenAI's value for a token that could not be chosen.
@@ -53,6 +54,7 @@ pub(super) struct Presentation {
     pub(super) stops: Arc<[String]>,
     pub(super) token_ids: bool,
     pub(super) tools: Option<ToolUse>,
+    pub(super) reasoning: Option<ReasoningParser>,
 }
 
 /// Serves a request of the endpoint whose own fields `specifics` reads.
@@ -65,18 +67,20 @@ pub(super) async fn generate(
         return Err(invalid("model", "is an embedding model; use /v1/embeddings"));
     };
     let shared = Arc::clone(model);
-    let ((generation, presentation), envelope) =
-        receive(server, request, move |mut fields, envelope| {
-            let specifics = specifics(&shared, &mut fields)?;
-            prepare(&shared, fields, envelope, specifics)
-        })
-        .await?;
-    let answer = Answer::begin(model, generation, &presentation, &envelope)?;
+    let (draft, mut envelope) = receive(server, request, move |mut fields| {
+        let specifics = specifics(&shared, &mut fields)?;
+        parameters::read(&shared, fields, specifics)
+    })
+    .await?;
+    let Prepared { generation, grammar, presentation } =
+        draft.prepare(model, &server.intake, &mut envelope).await?;
+    let name = std::mem::take(&mut envelope.model);
+    let answer = Answer::begin(model, generation, grammar, &presentation, envelope)?;
     let prefix = if presentation.endpoint == Endpoint::Chat { "chatcmpl" } else { "cmpl" };
     let reply = Reply {
         id: format!("{prefix}-{}", unique_id()),
         created: jiff::Timestamp::now().as_second(),
-        model: envelope.model,
+        model: name,
         vocabulary: Arc::clone(&model.vocabulary),
         presentation,
         answer,
@@ -215,20 +219,26 @@ fn message(delta: Delta, streamed: bool) -> Value {
     }
     let only_calls = !delta.calls.is_empty() && delta.text.trim().is_empty();
     message["content"] = if only_calls { Value::Null } else { delta.text.into() };
+    if !delta.reasoning.is_empty() {
+        message["reasoning_content"] = delta.reasoning.into();
+    }
     if !delta.calls.is_empty() {
-        let calls = delta.calls.into_iter().enumerate();
-        message["tool_calls"] =
-            calls.map(|(at, call)| tool_call(call, streamed.then_some(at))).collect();
+        message["tool_calls"] = delta.calls.into_iter().map(|it| tool_call(it, streamed)).collect();
     }
     message
 }
 
-fn tool_call(call: ToolCall, index: Option<usize>) -> Value {
-    let function = json!({"name": call.name, "arguments": Value::from(call.arguments).to_string()});
-    let mut call =
-        json!({"id": format!("call_{}", unique_id()), "type": "function", "function": function});
-    if let Some(index) = index {
-        call["index"] = index.into();
+fn tool_call(delta: CallDelta, streamed: bool) -> Value {
+    let mut call = match delta.name {
+        Some(name) => {
+            let id = format!("call_{}", unique_id());
+            json!({"id": id, "type": "function", "function": {"name": name}})
+        }
+        None => json!({}),
+    };
+    call["function"]["arguments"] = delta.arguments.into();
+    if streamed {
+        call["index"] = delta.index.into();
     }
     call
 }

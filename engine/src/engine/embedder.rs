@@ -1,12 +1,13 @@
-//! The loop of an embedding model: whole inputs, oldest first, batched by a token budget.
+//! The loop of an embedding model: whole inputs, batched by a token budget. A request that fills
+//! a step and has inputs left goes to the back of the queue.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::{Engine, Failure, Queue, QueueLimits};
+use super::{Arrival, Engine, Failure, Queue, QueueLimits};
 use crate::metrics::{Capacity, Gauges, Metrics, Outcome, RequestRecord};
 
 type Vectors = Vec<Vec<f32>>;
@@ -22,6 +23,8 @@ struct Request {
 pub(crate) struct Embedder {
     capacity: Capacity,
     requests: BTreeMap<u64, Request>,
+    /// Those with inputs waiting, in their order of service. One that has ended is skipped.
+    turns: VecDeque<u64>,
     last_request: u64,
     gauges: Gauges,
     metrics: Arc<Metrics>,
@@ -37,6 +40,7 @@ impl Engine<Embedder> {
         let embedder = Embedder {
             capacity,
             requests: BTreeMap::new(),
+            turns: VecDeque::new(),
             last_request: 0,
             gauges: Gauges::default(),
             metrics: Arc::clone(&metrics),
@@ -50,8 +54,9 @@ impl Engine<Embedder> {
             let inputs: Vec<_> = batch.iter().map(|(_, input)| input.as_slice()).collect();
             let vectors = model(&inputs)?;
             let tokens = inputs.iter().map(|input| input.len()).sum();
-            engine.metrics.step(inputs.len(), tokens, 0, began.elapsed());
-            engine.lock().end_step(batch.iter().map(|(request, _)| *request).zip(vectors));
+            let took = began.elapsed();
+            engine.metrics.step(inputs.len(), tokens, 0, took);
+            engine.lock().end_step(&batch, vectors, took);
             Ok(())
         })
     }
@@ -62,7 +67,7 @@ impl Engine<Embedder> {
         &self,
         inputs: Vec<Vec<u32>>,
         arrived: Instant,
-        allowed_in_queue: Option<usize>,
+        arrival: Arrival,
     ) -> Result<Vectors, Failure> {
         struct Ticket<'a>(&'a Engine<Embedder>, u64);
         impl Drop for Ticket<'_> {
@@ -71,7 +76,7 @@ impl Engine<Embedder> {
             }
         }
         let (reply, vectors) = oneshot::channel();
-        let request = self.admit(allowed_in_queue, |queue| queue.add(inputs, arrived, reply))?;
+        let request = self.admit(arrival, |queue| queue.add(inputs, arrived, reply))?;
         let _ticket = Ticket(self, request);
         vectors.await.unwrap_or_else(|_| Err(Failure::Engine("it lost a request".into())))
     }
@@ -93,12 +98,14 @@ impl Embedder {
         let request =
             Request { waiting: inputs.into(), running: 0, vectors: Vec::new(), record, reply };
         self.requests.insert(self.last_request, request);
+        self.turns.push_back(self.last_request);
         self.last_request
     }
 
     fn begin_step(&mut self, now: Instant) -> Vec<(u64, Vec<u32>)> {
         let (mut batch, mut tokens) = (Vec::new(), 0);
-        for (&id, request) in &mut self.requests {
+        while let Some(id) = self.turns.pop_front() {
+            let Some(request) = self.requests.get_mut(&id) else { continue };
             while batch.len() < self.capacity.sequences
                 && let Some(input) = request
                     .waiting
@@ -110,6 +117,11 @@ impl Embedder {
                 batch.push((id, input));
             }
             if !request.waiting.is_empty() {
+                if request.running > 0 {
+                    self.turns.push_back(id);
+                } else {
+                    self.turns.push_front(id);
+                }
                 break;
             }
         }
@@ -121,10 +133,11 @@ impl Embedder {
         batch
     }
 
-    fn end_step(&mut self, vectors: impl Iterator<Item = (u64, Vec<f32>)>) {
-        self.gauges.tokens_in_batch = 0;
-        for (id, vector) in vectors {
+    fn end_step(&mut self, batch: &[(u64, Vec<u32>)], vectors: Vectors, took: Duration) {
+        let tokens = batch.iter().map(|(_, input)| input.len()).sum();
+        for (&(id, ref input), vector) in batch.iter().zip(vectors) {
             let Some(request) = self.requests.get_mut(&id) else { continue };
+            request.record.charge_prefill(input.len(), tokens, took);
             if !vector.iter().all(|value| value.is_finite()) {
                 self.metrics.corrupted_requests.inc();
                 self.fail(id, Failure::Corrupted);
@@ -136,7 +149,7 @@ impl Embedder {
             if request.running + request.waiting.len() == 0
                 && let Some(done) = self.end(id, Outcome::Stop)
             {
-                self.metrics.first_token(&done.record, done.record.prompt_tokens, Instant::now());
+                self.metrics.first_token(&done.record, Instant::now());
                 let _ = done.reply.send(Ok(done.vectors));
             }
         }
@@ -153,6 +166,10 @@ impl Embedder {
         self.gauges.running -= request.running;
         self.gauges.waiting -= request.waiting.len();
         self.gauges.prefill_in_queue -= request.waiting.iter().map(Vec::len).sum::<usize>();
+        if self.requests.is_empty() {
+            self.turns.clear();
+            self.gauges.tokens_in_batch = 0;
+        }
         self.metrics.finish(&request.record, outcome, Instant::now());
         Some(request)
     }
@@ -164,7 +181,6 @@ impl Queue for Embedder {
     }
 
     fn fail_all(&mut self, failure: &Failure) {
-        self.gauges.tokens_in_batch = 0;
         while let Some(&id) = self.requests.keys().next() {
             self.fail(id, failure.clone());
         }
@@ -200,7 +216,11 @@ mod tests {
     async fn requests_share_steps_and_one_that_leaves_or_is_corrupted_harms_no_other() {
         let (engine, batches, release) = gated();
         let submit = |inputs| {
-            let mut request = Box::pin(engine.submit(inputs, Instant::now(), None));
+            let mut request = Box::pin(engine.submit(
+                inputs,
+                Instant::now(),
+                engine.arrive(Default::default(), None).unwrap(),
+            ));
             assert!((&mut request).now_or_never().is_none());
             request
         };
@@ -219,5 +239,21 @@ mod tests {
         assert_eq!(corrupted.await, Err(Failure::Corrupted));
         assert_eq!(engine.metrics.corrupted_requests.get(), 1.0);
         assert_eq!(engine.gauges(), Gauges::default());
+    }
+
+    #[tokio::test]
+    async fn a_short_request_waits_one_step_behind_a_long_one() {
+        let (engine, batches, release) = gated();
+        let submit = |inputs| {
+            let arrival = engine.arrive(Default::default(), None).unwrap();
+            let mut request = Box::pin(engine.submit(inputs, Instant::now(), arrival));
+            assert!((&mut request).now_or_never().is_none());
+            request
+        };
+        let _long = submit(vec![vec![1; 9]; 9]);
+        assert_eq!(batches.recv().unwrap(), [9]);
+        let _short = submit(vec![vec![2; 3]]);
+        drop(release);
+        assert_eq!(Vec::from_iter(batches.iter().take(3)), [[9], [3], [9]]);
     }
 }

@@ -1,18 +1,23 @@
 //! The loop of a text model: schedule, forward, sample, emit.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use weir_compute::{BLOCK_TOKENS, Runner};
+use tokio::sync::mpsc::UnboundedSender;
+use weir_compute::{BLOCK_TOKENS, Runner, SampleRow, Sampled};
 use weir_metrics::OutputEstimate;
 
-use super::request::{Draw, Finish, Generation, Request, Token};
+use super::request::{Finish, Generation, Request, Token};
 use super::sampler::Sampler;
-use super::{Engine, Failure, Queue, QueueLimits};
+use super::{Backlog, Engine, Failure, Queue, QueueLimits};
+use crate::grammar::Mask;
 use crate::metrics::{Capacity, Gauges, Metrics, Outcome};
 use crate::scheduler::{Budget, Plan, Scheduler, SequenceId};
+
+/// How long a step waits for masks, once it is launched. A sequence whose mask is later than
+/// that gets no token, and sits out steps until the mask has come.
+const MASK_WAIT: Duration = Duration::from_millis(10);
 
 pub(crate) struct Generator {
     scheduler: Scheduler,
@@ -21,6 +26,22 @@ pub(crate) struct Generator {
     last_request: u64,
     estimate: OutputEstimate,
     metrics: Arc<Metrics>,
+}
+
+/// What the loop keeps from step to step, so that no memory is freed while the device is idle.
+#[derive(Default)]
+struct Step {
+    plan: Plan,
+    /// These three go with the plan's sampled rows.
+    draws: Vec<Draw>,
+    rows: Vec<SampleRow>,
+    sampled: Vec<Sampled>,
+}
+
+struct Draw {
+    /// Lent by its request for the step.
+    sampler: Box<Sampler>,
+    lacks_mask: bool,
 }
 
 impl Engine<Generator> {
@@ -37,6 +58,7 @@ impl Engine<Generator> {
                 blocks: capacity.tokens / BLOCK_TOKENS,
                 idle_blocks: capacity.idle_tokens.unwrap_or(capacity.tokens) / BLOCK_TOKENS,
                 prefix_caching: capacity.prefix_caching,
+                attention_share: capacity.attention_share,
             }),
             prefix_caching: capacity.prefix_caching,
             requests: BTreeMap::new(),
@@ -44,86 +66,132 @@ impl Engine<Generator> {
             estimate: OutputEstimate::default(),
             metrics: Arc::clone(&metrics),
         };
-        let mut plan = Plan::default();
-        Self::start(generator, metrics, limits, move |engine| engine.step(&mut *runner, &mut plan))
+        let mut step = Step::default();
+        Self::start(generator, metrics, limits, move |engine| engine.step(&mut *runner, &mut step))
     }
 
-    pub(crate) fn submit(
-        self: &Arc<Self>,
-        generation: Generation,
-        allowed_in_queue: Option<usize>,
-    ) -> Result<Ticket, Failure> {
-        let (sender, events) = unbounded_channel();
-        let request = self.admit(allowed_in_queue, |queue| queue.add(generation, sender))?;
-        Ok(Ticket { engine: Arc::clone(self), request, events })
+    /// What a request will add to the queue, if none of its prompts is cached.
+    pub(crate) fn backlog(&self, generation: &Generation) -> Backlog {
+        let sequences = generation.prompts.len() * generation.n;
+        let decode = sequences * self.lock().expected_output(generation);
+        Backlog { sequences, prefill: generation.prompt_tokens(), decode }
     }
 
-    fn step(&self, runner: &mut dyn Runner, plan: &mut Plan) -> Result<(), weir_compute::Error> {
+    fn step(&self, runner: &mut dyn Runner, step: &mut Step) -> Result<(), weir_compute::Error> {
         let began = Instant::now();
-        let mut samplers = self.lock().begin_step(plan, began);
-        if plan.batch.token_ids.is_empty() {
+        self.lock().begin_step(step, began);
+        let batch = &step.plan.batch;
+        if batch.token_ids.is_empty() {
             return Ok(());
         }
-        // A grammar's mask can take a millisecond, so samplers work outside the lock.
-        let rows: Vec<_> = samplers.iter_mut().map(|sampler| sampler.next_row()).collect();
-        let mut sampled = Vec::with_capacity(rows.len());
-        runner.step(&plan.batch, &rows, &mut sampled)?;
-        let draws =
-            sampled.into_iter().zip(samplers).map(|(token, by)| Draw::check(token, by)).collect();
+        runner.launch(batch)?;
+        step.rows.clear();
+        step.rows.extend(step.draws.iter_mut().map(|draw| draw.sampler.next_row()));
+        self.collect_masks(step);
+        let batch = &step.plan.batch;
+        runner.finish(batch, &step.rows, &mut step.sampled)?;
 
-        let (sequences, tokens) = (plan.batch.sequences.len(), plan.batch.token_ids.len());
-        self.metrics.step(sequences, tokens, plan.context_tokens, began.elapsed());
-        self.lock().end_step(plan, draws);
+        let (sequences, tokens, took) =
+            (batch.sequences.len(), batch.token_ids.len(), began.elapsed());
+        self.metrics.step(sequences, tokens, step.plan.context_tokens, took);
+        self.lock().end_step(step, took);
         Ok(())
+    }
+
+    fn collect_masks(&self, Step { plan, draws, rows, .. }: &mut Step) {
+        let deadline = Instant::now() + MASK_WAIT;
+        for ((&id, draw), row) in plan.sampled.iter().zip(draws).zip(rows) {
+            if draw.lacks_mask {
+                let wait = deadline.saturating_duration_since(Instant::now());
+                let waited = self.changed.wait_timeout_while(self.lock(), wait, |queue| {
+                    queue.running(id).is_some_and(|request| request.mask(id.choice).is_none())
+                });
+                let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+                row.mask = queue.running(id).and_then(|request| request.mask(id.choice).take());
+                draw.lacks_mask = row.mask.is_none();
+            }
+        }
     }
 }
 
 impl Generator {
-    fn add(
+    pub(super) fn add(
         &mut self,
         generation: Generation,
+        first_mask: Option<Mask>,
         events: UnboundedSender<Result<Token, Failure>>,
     ) -> u64 {
         self.last_request += 1;
         let (request, n) = (self.last_request, generation.n);
-        let expected = self.estimate.expected(generation.max_tokens, generation.ignore_eos);
+        let expected = self.expected_output(&generation);
         for (index, prompt) in generation.prompts.iter().enumerate() {
             let ids = (index * n..(index + 1) * n).map(|choice| SequenceId { request, choice });
             self.scheduler.add(ids, prompt, expected);
         }
-        self.requests.insert(request, Request::new(generation, events, &self.metrics));
+        self.requests.insert(request, Request::new(generation, first_mask, events, &self.metrics));
         request
     }
 
-    /// Plans a step, and lends out the sampler of each of its sampled rows.
-    #[expect(clippy::vec_box, reason = "a sampler is large, and moves twice in every step")]
-    fn begin_step(&mut self, plan: &mut Plan, now: Instant) -> Vec<Box<Sampler>> {
+    fn expected_output(&self, generation: &Generation) -> usize {
+        self.estimate.expected(generation.max_tokens, generation.ignore_eos)
+    }
+
+    pub(super) fn set_mask(&mut self, id: SequenceId, mask: Mask) {
+        if let Some(request) = self.running(id) {
+            *request.mask(id.choice) = Some(mask);
+            self.scheduler.resume(id);
+        }
+    }
+
+    /// None once the choice has been aborted or has met a stop string, which may be during a step.
+    fn running(&mut self, id: SequenceId) -> Option<&mut Request> {
+        self.requests.get_mut(&id.request).filter(|request| request.is_running(id.choice))
+    }
+
+    fn begin_step(&mut self, Step { plan, draws, .. }: &mut Step, now: Instant) {
         let Self { scheduler, requests, metrics, prefix_caching, .. } = self;
         scheduler.plan(plan);
-        for &(id, lost_tokens) in &plan.preempted {
-            owner(requests, id).preempt(lost_tokens, metrics);
-        }
+        metrics.preemptions.inc_by(plan.preempted.len() as f64);
         for &(id, cached) in &plan.admitted {
             owner(requests, id).start(id.choice, prefix_caching.then_some(cached), now, metrics);
         }
-        for (id, positions) in &plan.prefills {
-            owner(requests, *id).prefill(id.choice, positions.clone(), metrics);
+        for chunk in &plan.prefills {
+            owner(requests, chunk.id).prefill(chunk, metrics);
         }
-        plan.sampled.iter().map(|&id| owner(requests, id).lend_sampler(id.choice)).collect()
+        draws.extend(plan.sampled.iter().map(|&id| {
+            let request = owner(requests, id);
+            Draw { sampler: request.lend_sampler(id.choice), lacks_mask: request.has_grammar }
+        }));
     }
 
-    fn end_step(&mut self, plan: &Plan, draws: Vec<Result<Draw, Failure>>) {
-        let now = Instant::now();
-        self.scheduler.end_step();
-        for (&id, draw) in plan.sampled.iter().zip(draws) {
-            // It may have been aborted, or have met a stop string, while the step ran.
-            let request = self.requests.get_mut(&id.request);
-            let Some(request) = request.filter(|request| request.is_running(id.choice)) else {
-                continue;
-            };
-            match draw.map(|draw| request.advance(id.choice, draw, now, &self.metrics)) {
-                Ok(token) => self.emit(id, token),
-                Err(failure) => self.fail(id.request, failure),
+    fn end_step(&mut self, Step { plan, draws, sampled, .. }: &mut Step, took: Duration) {
+        let (now, metrics) = (Instant::now(), Arc::clone(&self.metrics));
+        self.scheduler.end_step(plan, took);
+        for chunk in &plan.prefills {
+            if let Some(request) = self.running(chunk.id) {
+                request.record.charge_prefill(
+                    chunk.positions.len(),
+                    plan.batch.token_ids.len(),
+                    took,
+                );
+            }
+        }
+        for ((&id, draw), sampled) in
+            plan.sampled.iter().zip(draws.drain(..)).zip(sampled.drain(..))
+        {
+            let Some(request) = self.running(id) else { continue };
+            request.return_sampler(id.choice, draw.sampler);
+            if sampled.corrupted {
+                self.fail(id.request, Failure::Corrupted);
+            } else if draw.lacks_mask {
+                let has_come = request.mask(id.choice).is_some();
+                self.scheduler.pause(id);
+                if has_come {
+                    self.scheduler.resume(id);
+                }
+            } else {
+                let token = request.advance(id.choice, sampled, now, &metrics);
+                self.emit(id, token);
             }
         }
     }
@@ -143,19 +211,18 @@ impl Generator {
     }
 
     /// Ends a choice that has run its course, and returns the request if that was its last.
-    fn finish_choice(&mut self, id: SequenceId, outcome: Outcome) -> Option<Request> {
-        let request = self.requests.get_mut(&id.request).filter(|it| it.is_running(id.choice))?;
-        self.estimate.record(request.finish_choice(id.choice));
+    pub(super) fn finish_choice(&mut self, id: SequenceId, outcome: Outcome) -> Option<Request> {
+        let request = self.running(id)?;
+        let (generated, was_last) = (request.finish_choice(id.choice), request.is_finished());
+        self.estimate.record(generated);
         self.scheduler.remove(id);
-        if request.is_finished() { self.end(id.request, outcome) } else { None }
+        if was_last { self.end(id.request, outcome) } else { None }
     }
 
     fn fail(&mut self, request: u64, failure: Failure) {
         if failure == Failure::Corrupted {
             self.metrics.corrupted_requests.inc();
-            for choice in self.requests[&request].choices() {
-                self.scheduler.distrust(SequenceId { request, choice });
-            }
+            self.scheduler.clear_cache();
         }
         if let Some(request) = self.end(request, Outcome::Error) {
             request.send(Err(failure));
@@ -163,7 +230,7 @@ impl Generator {
     }
 
     /// Every request leaves through here, so each is counted exactly once.
-    fn end(&mut self, request: u64, outcome: Outcome) -> Option<Request> {
+    pub(super) fn end(&mut self, request: u64, outcome: Outcome) -> Option<Request> {
         let ended = self.requests.remove(&request)?;
         ended.choices().for_each(|choice| self.scheduler.remove(SequenceId { request, choice }));
         ended.count_end(outcome, Instant::now(), &self.metrics);
@@ -180,37 +247,18 @@ impl Queue for Generator {
         self.scheduler.gauges()
     }
 
+    fn ahead(&self) -> (usize, usize) {
+        self.scheduler.ahead()
+    }
+
+    fn has_work(&self) -> bool {
+        self.scheduler.has_work()
+    }
+
     fn fail_all(&mut self, failure: &Failure) {
-        self.scheduler.end_step();
+        self.scheduler.end_step(&Plan::default(), Duration::ZERO);
         while let Some(&request) = self.requests.keys().next() {
             self.fail(request, failure.clone());
         }
-    }
-}
-
-/// A client's hold on its request. Dropping it aborts whatever has not finished.
-pub(crate) struct Ticket {
-    engine: Arc<Engine<Generator>>,
-    request: u64,
-    events: UnboundedReceiver<Result<Token, Failure>>,
-}
-
-impl Ticket {
-    /// The next token of any choice; none once the request has ended.
-    pub(crate) async fn next(&mut self) -> Option<Result<Token, Failure>> {
-        self.events.recv().await
-    }
-
-    /// Ends a choice whose text has reached a stop string.
-    pub(crate) fn stop(&self, choice: usize) {
-        self.engine
-            .lock()
-            .finish_choice(SequenceId { request: self.request, choice }, Outcome::Stop);
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.engine.lock().end(self.request, Outcome::Abort);
     }
 }

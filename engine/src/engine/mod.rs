@@ -3,27 +3,43 @@
 //! The queue is behind one lock. The loop holds it to plan a step and to hand out the results,
 //! never while the model runs, so arrivals, disconnects and scrapes do not wait for a step.
 
+mod arrival;
 mod embedder;
 mod generator;
 mod request;
 mod sampler;
+mod ticket;
 mod watch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
+pub(crate) use arrival::{Arrival, Backlog};
 pub(crate) use embedder::Embedder;
-pub(crate) use generator::{Generator, Ticket};
+pub(crate) use generator::Generator;
 pub(crate) use request::{Finish, Generation, Token};
 pub(crate) use sampler::Sampling;
+pub(crate) use ticket::Ticket;
 pub(crate) use watch::{log_activity, watch_for_hang};
 
+use self::arrival::Arrivals;
+use crate::grammar::GrammarError;
 use crate::metrics::{Gauges, Metrics};
 
 /// The requests of one kind of model.
 pub(crate) trait Queue: Send + 'static {
     fn gauges(&self) -> Gauges;
+
+    /// The sequences and the tokens that a new request would wait behind.
+    fn ahead(&self) -> (usize, usize) {
+        let gauges = self.gauges();
+        (gauges.waiting, gauges.tokens_in_queue())
+    }
+
+    fn has_work(&self) -> bool {
+        !self.gauges().is_idle()
+    }
 
     /// Ends every request with `failure`.
     fn fail_all(&mut self, failure: &Failure);
@@ -42,8 +58,8 @@ pub(crate) enum Failure {
     QueueFull { sequences: usize, tokens: usize },
     #[error("the model's output held a NaN; its checkpoint or this replica's hardware is faulty")]
     Corrupted,
-    #[error("the answer could not be held to its schema; simplify the schema")]
-    Grammar,
+    #[error("the answer could not be held to its schema, which {0}")]
+    Grammar(GrammarError),
     #[error("the engine has failed and must be restarted: {0}")]
     Engine(String),
 }
@@ -61,7 +77,8 @@ pub(crate) struct Engine<Q: ?Sized> {
     /// Counts the beginnings and ends of steps, so it is odd during one.
     pulse: AtomicU64,
     failure: OnceLock<Failure>,
-    arrival: Condvar,
+    arrivals: Arrivals,
+    changed: Condvar,
     queue: Mutex<Q>,
 }
 
@@ -78,7 +95,8 @@ impl<Q: Queue> Engine<Q> {
             limits,
             pulse: AtomicU64::new(0),
             failure: OnceLock::new(),
-            arrival: Condvar::new(),
+            arrivals: Arrivals::default(),
+            changed: Condvar::new(),
             queue: Mutex::new(queue),
         });
         let shared = Arc::clone(&engine);
@@ -97,7 +115,7 @@ impl<Q: Queue> Engine<Q> {
         step: &mut impl FnMut(&Self) -> Result<(), weir_compute::Error>,
     ) -> weir_compute::Error {
         loop {
-            drop(self.arrival.wait_while(self.lock(), |queue| queue.gauges().is_idle()));
+            drop(self.changed.wait_while(self.lock(), |queue| !queue.has_work()));
             self.pulse.fetch_add(1, Ordering::Relaxed);
             if let Err(error) = step(self) {
                 return error;
@@ -109,7 +127,8 @@ impl<Q: Queue> Engine<Q> {
 
 impl<Q: Queue + ?Sized> Engine<Q> {
     pub(crate) fn gauges(&self) -> Gauges {
-        self.lock().gauges()
+        let queue = self.lock();
+        self.arrivals.added_to(queue.gauges())
     }
 
     /// Set for good once the device has failed or a step has hung.
@@ -117,27 +136,43 @@ impl<Q: Queue + ?Sized> Engine<Q> {
         self.failure.get()
     }
 
-    /// Whether a request would be accepted now. `allowed` is its `weir-max-queue-tokens`.
-    pub(crate) fn check_room(&self, allowed: Option<usize>) -> Result<(), Failure> {
-        self.refusal(&self.gauges(), allowed).map_or(Ok(()), Err)
+    /// Counts a request that is still to be prepared, unless it would be refused now. `allowed`
+    /// is its `weir-max-queue-tokens`.
+    pub(crate) fn arrive(
+        &self,
+        estimate: Backlog,
+        allowed: Option<usize>,
+    ) -> Result<Arrival, Failure> {
+        let queue = self.lock();
+        // The others' tokens are left out: a slow schema must not turn a gateway's requests away.
+        let (sequences, tokens) = queue.ahead();
+        match self.refusal((sequences + self.arrivals.sequences(), tokens), allowed) {
+            Some(refusal) => Err(refusal),
+            None => Ok(self.arrivals.add(estimate, allowed)),
+        }
     }
 
     /// Checks for room and adds a request under one lock, as several gateways may be sending.
-    fn admit<T>(
-        &self,
-        allowed: Option<usize>,
-        add: impl FnOnce(&mut Q) -> T,
-    ) -> Result<T, Failure> {
-        let mut queue = self.lock();
-        if let Some(refusal) = self.refusal(&queue.gauges(), allowed) {
-            return Err(refusal);
-        }
-        self.arrival.notify_one();
-        Ok(add(&mut queue))
+    fn admit<T>(&self, arrival: Arrival, add: impl FnOnce(&mut Q) -> T) -> Result<T, Failure> {
+        self.update(|queue| {
+            let refusal = self.refusal(queue.ahead(), arrival.allowed_in_queue);
+            drop(arrival);
+            refusal.map_or_else(|| Ok(add(queue)), Err)
+        })
     }
 
-    fn refusal(&self, gauges: &Gauges, allowed: Option<usize>) -> Option<Failure> {
-        let (sequences, tokens) = (gauges.waiting, gauges.tokens_in_queue());
+    /// Changes the queue, and wakes the loop if it is waiting.
+    fn update<T>(&self, change: impl FnOnce(&mut Q) -> T) -> T {
+        let changed = change(&mut self.lock());
+        self.changed.notify_one();
+        changed
+    }
+
+    fn refusal(
+        &self,
+        (sequences, tokens): (usize, usize),
+        allowed: Option<usize>,
+    ) -> Option<Failure> {
         if let Some(failure) = self.failure() {
             Some(failure.clone())
         } else if let Some(allowed) = allowed.filter(|&allowed| tokens > allowed) {

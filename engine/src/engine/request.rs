@@ -9,7 +9,9 @@ use weir_compute::{Logprobs, Sampled};
 
 use super::Failure;
 use super::sampler::{Sampler, Sampling};
+use crate::grammar::Mask;
 use crate::metrics::{Metrics, Outcome, RequestRecord};
+use crate::scheduler::Prefill;
 
 /// What a client asks for. Choice `i` continues prompt `i / n`.
 pub(crate) struct Generation {
@@ -20,7 +22,7 @@ pub(crate) struct Generation {
     pub(crate) ignore_eos: bool,
     /// Sorted. The end-of-sequence tokens are among them unless they are ignored.
     pub(crate) stop_tokens: Vec<u32>,
-    pub(crate) sampling: Sampling,
+    pub(crate) sampling: Arc<Sampling>,
 }
 
 impl Generation {
@@ -52,6 +54,8 @@ pub(crate) struct Token {
 struct Choice {
     /// Made at the first token, and lent to the loop during each step.
     sampler: Option<Box<Sampler>>,
+    /// For its next token, once the grammar has given it.
+    mask: Option<Mask>,
     /// How much of its prompt has been counted, once it has started.
     counted: Option<usize>,
     generated: usize,
@@ -64,8 +68,8 @@ pub(super) struct Request {
     choices: Vec<Choice>,
     /// Bounded by `max_tokens` for each choice, however slowly the client reads.
     events: UnboundedSender<Result<Token, Failure>>,
-    record: RequestRecord,
-    computed_tokens: usize,
+    pub(super) record: RequestRecord,
+    pub(super) has_grammar: bool,
     cached_tokens: usize,
     evicted: bool,
 }
@@ -73,6 +77,7 @@ pub(super) struct Request {
 impl Request {
     pub(super) fn new(
         generation: Generation,
+        first_mask: Option<Mask>,
         events: UnboundedSender<Result<Token, Failure>>,
         metrics: &Metrics,
     ) -> Self {
@@ -82,12 +87,13 @@ impl Request {
             metrics.input_length.observe(prompt.len() as f64);
         }
         let choices = generation.prompts.len() * generation.n;
+        let choice = || Choice { mask: first_mask.clone(), ..Choice::default() };
         Self {
-            choices: std::iter::repeat_with(Choice::default).take(choices).collect(),
+            choices: std::iter::repeat_with(choice).take(choices).collect(),
             record: RequestRecord::new(generation.arrived, generation.prompt_tokens()),
             generation,
             events,
-            computed_tokens: 0,
+            has_grammar: first_mask.is_some(),
             cached_tokens: 0,
             evicted: false,
         }
@@ -122,20 +128,17 @@ impl Request {
         }
     }
 
-    /// Counts a chunk of a prefill, except what is computed again after a preemption.
-    pub(super) fn prefill(&mut self, choice: usize, positions: Range<usize>, metrics: &Metrics) {
-        self.computed_tokens += positions.len();
-        let reached = positions.end.min(self.prompt(choice).len());
+    /// Counts a chunk of a prefill: as prompt tokens the first time, and as evicted ones when they
+    /// are computed again.
+    pub(super) fn prefill(&mut self, chunk: &Prefill, metrics: &Metrics) {
+        let choice = chunk.id.choice;
+        let reached = chunk.positions.end.min(self.prompt(choice).len());
         if let Some(counted) = self.choices[choice].counted.as_mut().filter(|at| **at < reached) {
             metrics.prompt_tokens.inc_by((reached - *counted) as f64);
             *counted = reached;
         }
-    }
-
-    pub(super) fn preempt(&mut self, lost_tokens: usize, metrics: &Metrics) {
-        metrics.preemptions.inc();
-        metrics.evicted_tokens.inc_by(lost_tokens as f64);
-        if lost_tokens > 0 && !std::mem::replace(&mut self.evicted, true) {
+        metrics.evicted_tokens.inc_by(chunk.recomputed as f64);
+        if chunk.recomputed > 0 && !std::mem::replace(&mut self.evicted, true) {
             metrics.evicted_requests.inc();
         }
     }
@@ -147,20 +150,30 @@ impl Request {
         })
     }
 
+    pub(super) fn return_sampler(&mut self, choice: usize, sampler: Box<Sampler>) {
+        self.choices[choice].sampler = Some(sampler);
+    }
+
+    pub(super) fn mask(&mut self, choice: usize) -> &mut Option<Mask> {
+        &mut self.choices[choice].mask
+    }
+
     pub(super) fn is_running(&self, choice: usize) -> bool {
         !self.choices[choice].finished
     }
 
-    /// Takes the sampler back and counts the token, which the caller then sends.
+    /// Counts the token, which the caller then sends.
     pub(super) fn advance(
         &mut self,
         index: usize,
-        draw: Draw,
+        Sampled { token: id, logprobs, .. }: Sampled,
         now: Instant,
         metrics: &Metrics,
     ) -> Token {
         let choice = &mut self.choices[index];
-        choice.sampler = Some(draw.sampler);
+        if let Some(sampler) = &mut choice.sampler {
+            sampler.accept(id);
+        }
         choice.generated += 1;
         metrics.generated_tokens.inc();
         if let Some(previous) = choice.last_token.replace(now) {
@@ -170,13 +183,10 @@ impl Request {
         self.record.longest_choice = self.record.longest_choice.max(choice.generated);
         if self.record.first_token.is_none() {
             self.record.first_token = Some(now);
-            metrics.first_token(&self.record, self.computed_tokens, now);
+            metrics.first_token(&self.record, now);
         }
-        let Sampled { token: id, logprobs, .. } = draw.sampled;
         let finish = if self.generation.stop_tokens.binary_search(&id).is_ok() {
             Some(Finish::StopToken)
-        } else if draw.completes_grammar {
-            Some(Finish::Complete)
         } else {
             (choice.generated == self.generation.max_tokens).then_some(Finish::Length)
         };
@@ -203,23 +213,7 @@ impl Request {
         let _ = self.events.send(event);
     }
 
-    fn prompt(&self, choice: usize) -> &[u32] {
+    fn prompt(&self, choice: usize) -> &Arc<Vec<u32>> {
         &self.generation.prompts[choice / self.generation.n]
-    }
-}
-
-/// A sound token, and the sampler that has accepted it.
-pub(super) struct Draw {
-    sampled: Sampled,
-    completes_grammar: bool,
-    sampler: Box<Sampler>,
-}
-
-impl Draw {
-    pub(super) fn check(sampled: Sampled, mut sampler: Box<Sampler>) -> Result<Self, Failure> {
-        if sampled.corrupted {
-            return Err(Failure::Corrupted);
-        }
-        Ok(Self { completes_grammar: sampler.accept(sampled.token)?, sampled, sampler })
     }
 }

@@ -1,13 +1,10 @@
-//! One sequence's sampling state: its random numbers, its penalties and its grammar.
+//! One sequence's sampling state: its random numbers and its penalties.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use llguidance::Matcher;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use weir_compute::{Adjustment, SampleRow};
-
-use super::Failure;
 
 /// How a request's tokens are chosen.
 #[derive(Default)]
@@ -18,82 +15,93 @@ pub(crate) struct Sampling {
     pub(crate) presence_penalty: f32,
     pub(crate) frequency_penalty: f32,
     pub(crate) repetition_penalty: Option<f32>,
+    /// Sorted by token.
     pub(crate) logit_bias: Vec<(u32, f32)>,
-    pub(crate) grammar: Option<Matcher>,
 }
 
 /// What has happened to one token so far.
 #[derive(Default)]
 struct History {
+    token: u32,
     bias: f32,
     generated: u32,
     in_prompt: bool,
 }
 
+/// All its work is in [`Sampler::next_row`], which runs while the device computes.
 pub(super) struct Sampler {
-    row: SampleRow,
+    sampling: Arc<Sampling>,
     random: StdRng,
-    presence_penalty: f32,
-    frequency_penalty: f32,
-    repetition_penalty: Option<f32>,
-    tokens: BTreeMap<u32, History>,
-    grammar: Option<Matcher>,
+    /// Drawn once for each token, so neither batching nor preemption changes what a seed gives.
+    uniform: f32,
+    /// Until the first row has been made.
+    prompt: Option<Arc<Vec<u32>>>,
+    /// Chosen, and not yet in `history`.
+    latest: Option<u32>,
+    /// Sorted by token.
+    history: Vec<History>,
 }
 
 impl Sampler {
-    pub(super) fn new(sampling: &Sampling, choice: usize, prompt: &[u32]) -> Self {
-        let mut tokens = BTreeMap::<u32, History>::new();
-        for &(token, bias) in &sampling.logit_bias {
-            tokens.entry(token).or_default().bias = bias;
-        }
-        if sampling.repetition_penalty.is_some() {
-            prompt.iter().for_each(|&token| tokens.entry(token).or_default().in_prompt = true);
-        }
-        Self {
-            row: sampling.row.clone(),
-            random: StdRng::seed_from_u64(sampling.seed.wrapping_add(choice as u64)),
-            presence_penalty: sampling.presence_penalty,
-            frequency_penalty: sampling.frequency_penalty,
-            repetition_penalty: sampling.repetition_penalty,
-            tokens,
-            grammar: sampling.grammar.clone(),
-        }
+    pub(super) fn new(sampling: &Arc<Sampling>, choice: usize, prompt: &Arc<Vec<u32>>) -> Self {
+        let mut random = StdRng::seed_from_u64(sampling.seed.wrapping_add(choice as u64));
+        let (sampling, prompt) = (Arc::clone(sampling), Some(Arc::clone(prompt)));
+        Self { uniform: random.random(), sampling, random, prompt, latest: None, history: vec![] }
     }
 
-    /// How to choose the next token. It draws once for each token, so neither batching nor
-    /// preemption changes what a seed gives.
+    /// How to choose the next token, its mask aside.
     pub(super) fn next_row(&mut self) -> SampleRow {
-        // A grammar that fails here stays failed, and `accept` reports it.
-        let mask = self.grammar.as_mut().and_then(|grammar| grammar.compute_mask().ok());
-        SampleRow {
-            uniform: self.random.random(),
-            adjustments: self.tokens.iter().map(|(&id, token)| self.adjust(id, token)).collect(),
-            mask: mask.map(|mask| mask.as_slice().to_vec()),
-            ..self.row.clone()
+        if let Some(prompt) = self.prompt.take() {
+            self.start_history(&prompt);
         }
-    }
-
-    /// Takes note of the token chosen. True if it completes the grammar.
-    pub(super) fn accept(&mut self, token: u32) -> Result<bool, Failure> {
-        let penalised = self.presence_penalty != 0.0 || self.frequency_penalty != 0.0;
-        if penalised || self.repetition_penalty.is_some() {
-            self.tokens.entry(token).or_default().generated += 1;
+        let Sampling { presence_penalty, frequency_penalty, repetition_penalty, .. } =
+            *self.sampling;
+        if let Some(token) = self.latest.take() {
+            self.uniform = self.random.random();
+            if presence_penalty != 0.0 || frequency_penalty != 0.0 || repetition_penalty.is_some() {
+                self.history_of(token).generated += 1;
+            }
         }
-        let Some(grammar) = &mut self.grammar else { return Ok(false) };
-        grammar.consume_token(token).map_err(|_| Failure::Grammar)?;
-        Ok(grammar.is_stopped())
-    }
-
-    /// As in vLLM, only the repetition penalty looks at the prompt.
-    fn adjust(&self, token: u32, history: &History) -> Adjustment {
-        let repeats = history.in_prompt || history.generated > 0;
-        let penalty = self.presence_penalty * history.generated.min(1) as f32
-            + self.frequency_penalty * history.generated as f32;
-        Adjustment {
+        // As in vLLM, only the repetition penalty looks at the prompt.
+        let adjust = |&History { token, bias, generated, in_prompt }| Adjustment {
             token,
-            repetition_penalty: self.repetition_penalty.filter(|_| repeats).unwrap_or(1.0),
-            bias: history.bias - penalty,
+            repetition_penalty: match repetition_penalty {
+                Some(penalty) if in_prompt || generated > 0 => penalty,
+                _ => 1.0,
+            },
+            bias: match generated {
+                0 => bias,
+                _ => bias - (presence_penalty + frequency_penalty * generated as f32),
+            },
+        };
+        let adjustments = self.history.iter().map(adjust).collect();
+        SampleRow { uniform: self.uniform, adjustments, ..self.sampling.row.clone() }
+    }
+
+    pub(super) fn accept(&mut self, token: u32) {
+        self.latest = Some(token);
+    }
+
+    fn start_history(&mut self, prompt: &[u32]) {
+        if self.sampling.repetition_penalty.is_some() {
+            let mut tokens = prompt.to_vec();
+            tokens.sort_unstable();
+            tokens.dedup();
+            let seen = |token| History { token, in_prompt: true, ..History::default() };
+            self.history = tokens.into_iter().map(seen).collect();
         }
+        for &(token, bias) in &Arc::clone(&self.sampling).logit_bias {
+            self.history_of(token).bias = bias;
+        }
+    }
+
+    fn history_of(&mut self, token: u32) -> &mut History {
+        let found = self.history.binary_search_by_key(&token, |history| history.token);
+        let at = found.unwrap_or_else(|at| {
+            self.history.insert(at, History { token, ..History::default() });
+            at
+        });
+        &mut self.history[at]
     }
 }
 
@@ -110,11 +118,15 @@ mod tests {
             logit_bias: vec![(2, 10.0), (3, -1.0)],
             ..Sampling::default()
         };
-        let mut sampler = Sampler::new(&sampling, 0, &[1, 1]);
-        assert_eq!([2, 2].map(|token| sampler.accept(token)), [Ok(false), Ok(false)]);
+        let mut sampler = Sampler::new(&Arc::new(sampling), 0, &Arc::new(vec![1, 1]));
+        for token in [2, 2] {
+            sampler.next_row();
+            sampler.accept(token);
+        }
 
         let row = sampler.next_row();
         let adjusted = row.adjustments.iter().map(|a| (a.token, a.repetition_penalty, a.bias));
         assert_eq!(Vec::from_iter(adjusted), [(1, 2.0, 0.0), (2, 2.0, 9.0), (3, 1.0, -1.0)]);
+        assert_eq!(sampler.next_row(), row, "a row that was not used is made again as it was");
     }
 }

@@ -1,58 +1,40 @@
-//! The blocks of the KV cache: who holds them, and which prefixes they remember.
+//! The blocks of the KV cache: who holds them, and which is evicted next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use weir_compute::BLOCK_TOKENS;
 
-/// Names one run of tokens from the start of a sequence. A name is never reused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct PrefixId(u64);
-
-/// A full block's tokens and all that precedes them. Keys are compared whole, so no hash
-/// collision can serve one prompt another's KV.
-type Key = (PrefixId, [u32; BLOCK_TOKENS]);
+use super::prefixes::{NodeId, PrefixTree};
 
 #[derive(Clone, Default)]
 struct Block {
     holders: u32,
-    key: Option<Key>,
+    /// The prefix that it caches.
+    node: Option<NodeId>,
     /// Its place in [`BlockPool::idle`], while it is there.
     released_at: u64,
 }
 
-/// The cached blocks that a sequence can start from.
-#[derive(Default)]
-pub(super) struct Hit {
-    pub(super) blocks: Vec<u32>,
-    pub(super) prefix: PrefixId,
-}
-
-impl Hit {
-    pub(super) fn tokens(&self) -> usize {
-        self.blocks.len() * BLOCK_TOKENS
-    }
-}
-
 pub(super) struct BlockPool {
+    pub(super) prefixes: PrefixTree,
     blocks: Vec<Block>,
     /// Blocks that hold nothing. A stack, so that memory already touched is used first.
     empty: Vec<u32>,
-    /// Blocks that nobody holds but that remember a prefix, least recently used first.
+    /// Blocks that nobody holds but that cache a prefix, least recently used first.
     idle: BTreeMap<u64, u32>,
     /// Beyond this many, an idle block is recycled before an empty one is touched.
     most_idle: usize,
-    cache: HashMap<Key, (u32, PrefixId)>,
     clock: u64,
 }
 
 impl BlockPool {
     pub(super) fn new(blocks: usize, most_idle: usize) -> Self {
         Self {
+            prefixes: PrefixTree::default(),
             blocks: vec![Block::default(); blocks],
             empty: (0..blocks as u32).rev().collect(),
             idle: BTreeMap::new(),
             most_idle,
-            cache: HashMap::new(),
             clock: 0,
         }
     }
@@ -65,39 +47,27 @@ impl BlockPool {
         self.blocks.len() - self.available()
     }
 
-    /// The longest cached prefix of `tokens`, short of the last one, whose logits are needed.
-    pub(super) fn find(&self, tokens: &[u32]) -> Hit {
-        let mut hit = Hit::default();
-        for &chunk in tokens[..tokens.len() - 1].as_chunks().0 {
-            let Some(&(block, prefix)) = self.cache.get(&(hit.prefix, chunk)) else { break };
-            hit.blocks.push(block);
-            hit.prefix = prefix;
-        }
-        hit
-    }
-
-    /// Takes the blocks of `hit` and enough others to make `total`, or none at all.
-    pub(super) fn claim(&mut self, hit: &Hit, total: usize) -> Option<Vec<u32>> {
-        let shared = hit.blocks.iter().filter(|&&id| self.blocks[id as usize].holders > 0).count();
+    /// Takes the `cached` blocks and enough others to make `total`, or none at all.
+    pub(super) fn claim(&mut self, mut cached: Vec<u32>, total: usize) -> Option<Vec<u32>> {
+        let shared = cached.iter().filter(|&&id| self.blocks[id as usize].holders > 0).count();
         if total - shared > self.available() {
             return None;
         }
-        for &id in &hit.blocks {
+        for &id in &cached {
             let block = &mut self.blocks[id as usize];
             if block.holders == 0 {
                 self.idle.remove(&block.released_at);
             }
             block.holders += 1;
         }
-        let mut table = hit.blocks.clone();
-        table.extend((hit.blocks.len()..total).map_while(|_| self.allocate()));
-        Some(table)
+        cached.extend((cached.len()..total).map_while(|_| self.allocate()));
+        Some(cached)
     }
 
     pub(super) fn allocate(&mut self) -> Option<u32> {
         let empty = self.empty.pop_if(|_| self.idle.len() <= self.most_idle);
         let id = empty.or_else(|| Some(self.idle.pop_first()?.1))?;
-        self.forget(id);
+        self.evict(id);
         self.blocks[id as usize].holders = 1;
         Some(id)
     }
@@ -110,7 +80,7 @@ impl BlockPool {
             if block.holders > 0 {
                 continue;
             }
-            if block.key.is_some() {
+            if block.node.is_some() {
                 self.clock += 1;
                 block.released_at = self.clock;
                 self.idle.insert(self.clock, id);
@@ -120,25 +90,30 @@ impl BlockPool {
         }
     }
 
-    /// The tokens at the start of a released table that other sequences still hold.
-    pub(super) fn still_held(&self, table: &[u32]) -> usize {
-        table.iter().take_while(|&&id| self.blocks[id as usize].holders > 0).count() * BLOCK_TOKENS
-    }
-
-    /// Offers a full block to later sequences, unless another holds the same tokens already.
-    pub(super) fn remember(&mut self, id: u32, key: Key) -> PrefixId {
-        let entry = self.cache.entry(key).or_insert_with(|| {
-            self.clock += 1;
-            self.blocks[id as usize].key = Some(key);
-            (id, PrefixId(self.clock))
-        });
-        entry.1
-    }
-
-    /// Takes a block that is not idle out of the prefix cache.
-    pub(super) fn forget(&mut self, id: u32) {
-        if let Some(key) = self.blocks[id as usize].key.take() {
-            self.cache.remove(&key);
+    /// Offers the last block of `table`, now full of `tokens`, to later sequences.
+    pub(super) fn cache(&mut self, table: &[u32], tokens: [u32; BLOCK_TOKENS]) {
+        let Some((&id, before)) = table.split_last() else { return };
+        let parent = before.last().map(|&parent| self.blocks[parent as usize].node);
+        // A sequence that ran when the cache was cleared has no parent to continue.
+        if parent != Some(None) && self.blocks[id as usize].node.is_none() {
+            let node = self.prefixes.add_copy((parent.flatten(), tokens), id);
+            self.blocks[id as usize].node = Some(node);
         }
+    }
+
+    pub(super) fn clear_cache(&mut self) {
+        (0..self.blocks.len() as u32).for_each(|id| self.evict(id));
+        self.empty.extend(std::mem::take(&mut self.idle).into_values());
+    }
+
+    fn evict(&mut self, id: u32) {
+        if let Some(node) = self.blocks[id as usize].node.take() {
+            self.prefixes.remove_copy(node, id);
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn cached_blocks(&self) -> impl Iterator<Item = usize> {
+        (0..self.blocks.len()).filter(|&id| self.blocks[id].node.is_some())
     }
 }

@@ -1,16 +1,18 @@
-//! Between text and tokens: the vocabulary, chat templates, streamed output, grammars and
-//! tool calls.
+//! Between text and tokens: the vocabulary, chat templates, streamed output, reasoning
+//! and tool calls.
 
-mod grammar;
+mod pieces;
+mod reasoning;
 mod stream;
 mod template;
 mod tools;
 mod vocabulary;
 
-pub(crate) use grammar::{Constraint, Grammars};
+pub(crate) use pieces::{PIECE_BYTES, Tokenising};
+pub(crate) use reasoning::ReasoningParser;
 pub(crate) use stream::TextStream;
 pub(crate) use template::ChatTemplate;
-pub(crate) use tools::{ToolCall, ToolFormat, ToolParser};
+pub(crate) use tools::{CallDelta, ToolFormat, ToolParser};
 pub(crate) use vocabulary::Vocabulary;
 
 use std::io::ErrorKind;

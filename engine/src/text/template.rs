@@ -12,12 +12,17 @@ use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 use serde_json::{Map, Value};
 
 use super::ToolFormat;
+use super::reasoning::REASONING_TAGS;
+
+/// Template instructions for one prompt. Real templates take about a hundred for each message.
+const FUEL: u64 = 5_000_000;
 
 pub(crate) struct ChatTemplate {
     environment: Environment<'static>,
     /// `bos_token` and its like, which templates use as variables.
     special_tokens: Map<String, Value>,
     tool_format: Option<ToolFormat>,
+    reasons: bool,
 }
 
 impl ChatTemplate {
@@ -41,6 +46,7 @@ impl ChatTemplate {
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_fuel(Some(FUEL));
         environment.add_filter("tojson", to_json);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
@@ -50,7 +56,11 @@ impl ChatTemplate {
             .into_iter()
             .filter_map(|name| Some((name.into(), Self::special_token(config, name)?.into())))
             .collect();
-        Ok(Self { environment, special_tokens, tool_format: ToolFormat::of_template(tool_use) })
+        let (tool_format, reasons) = (
+            ToolFormat::of_template(tool_use),
+            REASONING_TAGS.iter().any(|tag| default.contains(tag)),
+        );
+        Ok(Self { environment, special_tokens, tool_format, reasons })
     }
 
     /// A token that `tokenizer_config.json` names, in either of the two ways it is saved.
@@ -60,6 +70,11 @@ impl ChatTemplate {
 
     pub(crate) fn tool_format(&self) -> Option<ToolFormat> {
         self.tool_format
+    }
+
+    /// Whether the model was taught to think aloud before it answers.
+    pub(crate) fn reasons(&self) -> bool {
+        self.reasons
     }
 
     /// `variables` holds `messages`, `tools`, `add_generation_prompt` and the client's own.

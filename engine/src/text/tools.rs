@@ -1,7 +1,7 @@
 //! Finds tool calls in an answer.
 
 use serde::Deserialize;
-use serde_json::{Deserializer, Map, Value};
+use serde_json::{Map, Value};
 
 use super::stream::overlap;
 
@@ -28,7 +28,7 @@ impl ToolFormat {
     }
 
     /// What a call of `name` has before and after its arguments.
-    pub(super) fn around_arguments(self, name: &str) -> [String; 2] {
+    pub(crate) fn around_arguments(self, name: &str) -> [String; 2] {
         let name = Value::from(name);
         match self {
             Self::Hermes => {
@@ -39,62 +39,163 @@ impl ToolFormat {
     }
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
-pub(crate) struct ToolCall {
-    pub(crate) name: String,
+#[derive(Deserialize)]
+struct Call {
+    name: String,
     #[serde(alias = "parameters")]
-    pub(crate) arguments: Map<String, Value>,
+    arguments: Map<String, Value>,
 }
 
-/// Lets ordinary text through as it comes, and keeps back what may be calls until the end.
+/// The start of a call, which names its function, or more of its arguments.
+#[derive(Debug, PartialEq)]
+pub(crate) struct CallDelta {
+    pub(crate) index: usize,
+    pub(crate) name: Option<String>,
+    pub(crate) arguments: String,
+}
+
+/// Lets ordinary text through as it comes, and turns what is written as a call into one.
 pub(crate) struct ToolParser {
     format: ToolFormat,
+    /// Announces a call as soon as its arguments open. Otherwise it waits for the call's end,
+    /// and one that is malformed can still be given back as text.
+    streams: bool,
     held: String,
-    /// Some text has been sent, so the answer as a whole is no call.
+    /// Set while `held` begins with a call.
+    scan: Option<Scan>,
+    /// Some text has been sent, so a Llama 3 answer is no call.
     spoke: bool,
+    after_call: bool,
+    calls: usize,
+}
+
+/// How far the JSON of a call has been read.
+#[derive(Default)]
+struct Scan {
+    /// Where it begins, and where reading goes on, in the held text.
+    start: usize,
+    next: usize,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    /// The first nested value has opened. It is the arguments of a call that was announced.
+    nested: bool,
+    announced: bool,
+    in_arguments: bool,
+}
+
+impl Scan {
+    /// Returns whether the character means anything: whitespace between values does not.
+    fn read(&mut self, character: char) -> bool {
+        self.next += character.len_utf8();
+        match character {
+            _ if std::mem::take(&mut self.escaped) => {}
+            '"' => self.in_string = !self.in_string,
+            _ if self.in_string => self.escaped = character == '\\',
+            '{' | '[' => self.depth += 1,
+            '}' | ']' => self.depth = self.depth.saturating_sub(1),
+            _ => return !character.is_whitespace(),
+        }
+        true
+    }
 }
 
 impl ToolParser {
-    pub(crate) fn new(format: ToolFormat) -> Self {
-        Self { format, held: String::new(), spoke: false }
+    pub(crate) fn new(format: ToolFormat, streams: bool) -> Self {
+        let held = String::new();
+        Self { format, streams, held, scan: None, spoke: false, after_call: false, calls: 0 }
     }
 
-    /// Returns the text that is certainly not part of a call.
-    pub(crate) fn push(&mut self, text: &str) -> String {
-        self.held.push_str(text);
-        let held = &self.held;
-        let certain = match self.format {
-            ToolFormat::Hermes => held.find(OPEN).unwrap_or(held.len() - overlap(held, OPEN)),
-            ToolFormat::Llama3 => {
-                let may_be_call = held.trim_start().chars().next().is_none_or(|first| first == '{');
-                if may_be_call && !self.spoke { 0 } else { held.len() }
+    /// The text and the calls that have become certain. With `last`, nothing is kept back.
+    pub(crate) fn push(&mut self, more: &str, last: bool) -> (String, Vec<CallDelta>) {
+        self.held.push_str(more);
+        let (mut text, mut deltas) = (String::new(), Vec::new());
+        while let Some(mut scan) = self.scan.take().or_else(|| self.find_call(&mut text)) {
+            if !self.read_call(&mut scan, &mut deltas) {
+                self.scan = Some(scan);
+                break;
             }
-        };
-        self.spoke |= certain > 0;
-        self.held.drain(..certain).collect()
-    }
-
-    /// The remaining text and the calls. Whatever is not a well-formed call stays text.
-    pub(crate) fn finish(self) -> (String, Vec<ToolCall>) {
-        let mut calls = Vec::new();
-        let mut rest = self.held.as_str();
-        while let Some((call, after)) = self.next_call(rest) {
-            calls.push(call);
-            rest = after.trim_start();
+            self.end_call(&scan, &mut text, &mut deltas);
         }
-        (rest.to_owned(), calls)
+        if last && !self.scan.as_ref().is_some_and(|scan| scan.announced) {
+            text += &std::mem::take(&mut self.held);
+        }
+        (text, deltas)
     }
 
-    fn next_call<'a>(&self, text: &'a str) -> Option<(ToolCall, &'a str)> {
+    /// Moves what is certainly text to `text`, and returns the call that begins after it.
+    fn find_call(&mut self, text: &mut String) -> Option<Scan> {
         let (open, close) = match self.format {
             ToolFormat::Hermes => (OPEN, CLOSE),
             ToolFormat::Llama3 => ("", ";"),
         };
-        let json = text.strip_prefix(open)?;
-        let mut values = Deserializer::from_str(json).into_iter();
-        let call = values.next()?.ok()?;
-        let after = json[values.byte_offset()..].trim_start();
-        Some((call, after.strip_prefix(close).unwrap_or(after)))
+        if self.after_call {
+            let rest = self.held.trim_start();
+            self.held = rest.strip_prefix(close).unwrap_or(rest).trim_start().into();
+            if close.starts_with(&self.held) {
+                return None;
+            }
+            self.after_call = false;
+        }
+        let held = &self.held;
+        let (certain, found) = match (self.format, held.trim_start().chars().next()) {
+            (ToolFormat::Hermes, _) => match held.find(OPEN) {
+                Some(at) => (at, true),
+                None => (held.len() - overlap(held, OPEN), false),
+            },
+            (ToolFormat::Llama3, first @ (None | Some('{'))) if !self.spoke => (0, first.is_some()),
+            (ToolFormat::Llama3, _) => (held.len(), false),
+        };
+        self.spoke |= certain > 0;
+        text.extend(self.held.drain(..certain));
+        found.then(|| Scan { start: open.len(), next: open.len(), ..Scan::default() })
+    }
+
+    /// True once the JSON has ended, or has turned out not to be JSON.
+    fn read_call(&self, scan: &mut Scan, deltas: &mut Vec<CallDelta>) -> bool {
+        for character in self.held[scan.next..].chars() {
+            if scan.depth == 0 && character != '{' && !character.is_whitespace() {
+                return true;
+            }
+            if !scan.read(character) {
+                continue;
+            }
+            let mut name = None;
+            if self.streams && scan.depth == 2 && !std::mem::replace(&mut scan.nested, true) {
+                let closed = format!("{}}}}}", &self.held[scan.start..scan.next]);
+                name = serde_json::from_str(&closed).ok().map(|call: Call| call.name);
+                (scan.announced, scan.in_arguments) = (name.is_some(), name.is_some());
+            }
+            if scan.in_arguments {
+                match deltas.last_mut().filter(|delta| delta.index == self.calls) {
+                    Some(delta) => delta.arguments.push(character),
+                    None => {
+                        let (index, arguments) = (self.calls, character.into());
+                        deltas.push(CallDelta { index, name, arguments });
+                    }
+                }
+                scan.in_arguments = scan.depth > 1;
+            }
+            if scan.depth == 0 {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn end_call(&mut self, scan: &Scan, text: &mut String, deltas: &mut Vec<CallDelta>) {
+        let written: String = self.held.drain(..scan.next).collect();
+        if !scan.announced {
+            let Ok(Call { name, arguments }) = serde_json::from_str(&written[scan.start..]) else {
+                *text += &written;
+                self.spoke = true;
+                return;
+            };
+            let arguments = Value::from(arguments).to_string();
+            deltas.push(CallDelta { index: self.calls, name: Some(name), arguments });
+        }
+        self.calls += 1;
+        self.after_call = true;
     }
 }
 
@@ -102,41 +203,74 @@ impl ToolParser {
 mod tests {
     use super::*;
 
-    /// The text streamed, the text left at the end, and the names called.
-    fn parse(format: ToolFormat, answer: &str) -> (String, String, Vec<String>) {
-        let mut parser = ToolParser::new(format);
-        let streamed = answer.chars().map(|next| parser.push(&next.to_string())).collect();
-        let (rest, calls) = parser.finish();
-        (streamed, rest, calls.into_iter().map(|call| call.name).collect())
+    /// The text, and each call as its name and arguments, when `answer` comes in pieces of `size`.
+    fn parse(
+        format: ToolFormat,
+        streams: bool,
+        answer: &str,
+        size: usize,
+    ) -> (String, Vec<String>) {
+        let mut parser = ToolParser::new(format, streams);
+        let (mut text, mut calls) = (String::new(), Vec::<String>::new());
+        let pieces = answer.as_bytes().chunks(size).map(|it| (str::from_utf8(it).unwrap(), false));
+        for (piece, last) in pieces.chain([("", true)]) {
+            let (more, deltas) = parser.push(piece, last);
+            text += &more;
+            for delta in deltas {
+                calls.extend(delta.name);
+                calls[delta.index] += &delta.arguments;
+            }
+        }
+        (text, calls)
+    }
+
+    #[track_caller]
+    fn assert_parsed(format: ToolFormat, answer: &str, text: &str, calls: &[&str]) {
+        for (streams, size) in [(false, 1), (false, 999), (true, 1), (true, 7), (true, 999)] {
+            let parsed = parse(format, streams, answer, size);
+            assert_eq!(
+                (parsed.0.as_str(), Vec::from_iter(parsed.1.iter().map(String::as_str))),
+                (text, calls.into())
+            );
+        }
     }
 
     #[test]
     fn hermes_calls_follow_the_text_and_no_tag_is_streamed() {
         let answer = r#"1 < 2.<tool_call>
-            {"name": "a", "arguments": {"x": "</tool_call>"}}
+            {"name": "a", "arguments": {"x": "} \"</tool_call>\\", "y": [{}, 2]}}
             </tool_call>
-            <tool_call>{"name": "b", "arguments": {}}</tool_call>"#;
-        let calls = vec!["a".into(), "b".into()];
-        assert_eq!(parse(ToolFormat::Hermes, answer), ("1 < 2.".into(), String::new(), calls));
+            <tool_call>{"arguments": {}, "name": "b"}</tool_call>"#;
+        let calls = [r#"a{"x":"} \"</tool_call>\\","y":[{},2]}"#, "b{}"];
+        assert_parsed(ToolFormat::Hermes, answer, "1 < 2.", &calls);
     }
 
     #[test]
     fn a_llama_answer_is_calls_only_if_it_opens_with_one() {
         let call = r#"{"name": "a", "parameters": {"x": 1}}"#;
-        let (streamed, rest, calls) = parse(ToolFormat::Llama3, &format!(" {call}; {call}"));
-        assert_eq!((streamed + &rest, calls.len()), (String::new(), 2));
-
+        assert_parsed(ToolFormat::Llama3, &format!(" {call}; {call}"), "", &[r#"a{"x":1}"#; 2]);
         let prose = format!("Write {call}");
-        assert_eq!(parse(ToolFormat::Llama3, &prose), (prose.clone(), String::new(), vec![]));
+        assert_parsed(ToolFormat::Llama3, &prose, &prose, &[]);
     }
 
     #[test]
     fn a_malformed_call_is_given_back_as_text() {
         for (format, answer) in [
             (ToolFormat::Hermes, r#"<tool_call>{"name": "a", "argu"#),
-            (ToolFormat::Llama3, r#"{"name": "Ada", "age": 36}"#),
+            (ToolFormat::Hermes, "Use <tool_call> tags, and </tool_call>."),
+            (ToolFormat::Llama3, r#"{"name": "Ada", "home": {"city": "Bath"}} {}"#),
         ] {
-            assert_eq!(parse(format, answer), (String::new(), answer.into(), vec![]));
+            assert_parsed(format, answer, answer, &[]);
         }
+    }
+
+    #[test]
+    fn arguments_are_streamed_before_they_end_but_never_given_whole_if_cut_short() {
+        let cut = r#"<tool_call>{"name": "a", "arguments": {"x": "Os"#;
+        assert_eq!(
+            parse(ToolFormat::Hermes, true, cut, 1),
+            ("".into(), vec![r#"a{"x":"Os"#.into()])
+        );
+        assert_eq!(parse(ToolFormat::Hermes, false, cut, 1), (cut.into(), vec![]));
     }
 }

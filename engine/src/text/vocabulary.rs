@@ -7,6 +7,8 @@ use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::{DecoderWrapper, Tokenizer};
 
+use super::pieces::Placed;
+use super::reasoning::REASONING_TAGS;
 use super::tools::HERMES_TAGS;
 
 /// How a tokenizer's vocabulary writes bytes.
@@ -96,15 +98,17 @@ impl Vocabulary {
         Ok(Self::new(tokenizer, size))
     }
 
-    fn new(mut tokenizer: Tokenizer, size: usize) -> Self {
+    pub(super) fn new(mut tokenizer: Tokenizer, size: usize) -> Self {
         // Some files ask for both, and a prompt must never be cut or padded unseen.
         tokenizer.with_padding(None).with_truncation(None).expect("no truncation is always valid");
         let spelling = tokenizer.get_decoder().and_then(Spelling::of).unwrap_or(Spelling::Words);
         let added = tokenizer.get_added_tokens_decoder();
+        // The parsers of reasoning and of tool calls must see their tags.
+        let tags = [REASONING_TAGS, HERMES_TAGS].concat();
         let token = |id| match (added.get(&id), tokenizer.id_to_token(id)) {
             (Some(added), _) => Token {
                 bytes: added.content.as_bytes().into(),
-                special: added.special && !HERMES_TAGS.contains(&added.content.as_str()),
+                special: added.special && !tags.contains(&added.content.as_str()),
             },
             (None, Some(spelt)) => Token { bytes: spelling.bytes(&spelt), special: false },
             (None, None) => Token::default(),
@@ -125,6 +129,24 @@ impl Vocabulary {
     pub(crate) fn encode(&self, text: &str, add_special_tokens: bool) -> anyhow::Result<Vec<u32>> {
         let encoding = self.tokenizer.encode_fast(text, add_special_tokens);
         Ok(encoding.map_err(|error| anyhow!(error))?.get_ids().to_vec())
+    }
+
+    /// Tokenises the piece of a text that begins at byte `start`.
+    pub(super) fn encode_placed(
+        &self,
+        piece: &str,
+        start: usize,
+        add_special_tokens: bool,
+    ) -> anyhow::Result<Vec<Placed>> {
+        let encoding =
+            self.tokenizer.encode(piece, add_special_tokens).map_err(|error| anyhow!(error))?;
+        let place = |&(from, to)| (to > 0).then(|| start + from..start + to);
+        Ok(encoding
+            .get_ids()
+            .iter()
+            .copied()
+            .zip(encoding.get_offsets().iter().map(place))
+            .collect())
     }
 
     /// Spots a huge text without the time and memory of tokenising it. A short one is always

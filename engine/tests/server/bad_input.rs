@@ -73,6 +73,11 @@ async fn a_request_beyond_the_context_or_the_kv_cache_is_told_which() {
             assert_refused(&engine, COMPLETIONS, body, "context_length_exceeded", param, limit)
                 .await;
         }
+        let long =
+            engine.send(CHAT, json!({"messages": [{"role": "user", "content": "a".repeat(99)}]}));
+        let error = refusal(long.await, 400, "context_length_exceeded").await;
+        let known_to_clients = "This model's maximum context length is 64 tokens";
+        assert!(error["message"].as_str().unwrap().starts_with(known_to_clients), "{error}");
         let fills_it = json!({"prompt": "a".repeat(60), "n": 3, "ignore_eos": true});
         assert_eq!(engine.answer(COMPLETIONS, fills_it).await["usage"]["completion_tokens"], 12);
     }
@@ -100,7 +105,7 @@ async fn a_value_out_of_range_is_refused_by_name() {
         ("logprobs", json!(21), "from 0 to 20"),
         ("logit_bias", json!({"999": 1}), "token id 999"),
         ("logit_bias", json!({"1": 101}), "-100 to 100"),
-        ("stop", json!([""]), "1 to 256 bytes"),
+        ("stop", json!(["a".repeat(257)]), "1 to 256 bytes"),
         ("stop", json!(vec!["a"; 33]), "32 strings"),
         ("stop_token_ids", json!(vec![1; 1025]), "1024 tokens"),
         ("response_format", json!({"type": "xml"}), "unknown variant"),
@@ -146,4 +151,20 @@ async fn a_parameter_that_would_change_the_answer_is_refused_and_a_harmless_one_
     let harmless =
         json!({"prompt": "a", "echo": false, "length_penalty": 1.0, "user": "u", "audio": null});
     engine.answer(COMPLETIONS, harmless).await;
+    let record =
+        json!({"propertyNames": {"type": "string"}, "additionalProperties": {"type": "string"}});
+    for (param, value) in [
+        ("reasoning_effort", json!("none")),
+        ("reasoning_effort", json!("high")),
+        ("functions", json!([])),
+        ("function_call", json!("auto")),
+        ("extra_body", json!({})),
+        ("stop", json!(["END", ""])),
+        ("response_format", json!({"type": "json_schema", "json_schema": {"schema": record}})),
+        ("response_format", json!({"type": "json_schema", "json_schema": {"name": "any"}})),
+    ] {
+        engine
+            .answer(CHAT, json!({"messages": [{"role": "user"}], "max_tokens": 2, param: value}))
+            .await;
+    }
 }

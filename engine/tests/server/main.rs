@@ -4,6 +4,7 @@ mod bad_input;
 mod checkpoint;
 mod client;
 mod download;
+mod isolation;
 mod lifecycle;
 mod metrics;
 mod process;

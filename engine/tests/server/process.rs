@@ -62,6 +62,10 @@ impl Engine {
         Self { client: Client::new(address), child, log }
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub(crate) fn terminate(&self) {
         terminate(&self.child);
     }

@@ -51,7 +51,8 @@ async fn assert_greedy_together(engine: &Engine) -> Scrape {
 async fn in_f32_greedy_tokens_equal_transformers_batched_and_then_alone_from_text() {
     let Some(model) = model(SMOLLM) else { return };
     let engine = Engine::start(model, "--dtype float32").await;
-    assert_greedy_together(&engine).await.assert(&[("weir_steps_total", 24)]);
+    let scrape = assert_greedy_together(&engine).await;
+    assert!(scrape.value("weir_steps_total") < scrape.value("vllm:generation_tokens_total") / 2.0);
 
     for case in greedy_cases() {
         let mut request = greedy();
@@ -122,6 +123,12 @@ async fn embeddings_match_sentence_transformers_in_both_encodings() {
         bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
         &cases[0],
     );
+
+    engine.answer(EMBEDDINGS, json!({"input": "a", "dimensions": 384})).await;
+    // "Hello world" in the ids of OpenAI's tokenizer, as LangChain sends it by default.
+    let foreign = engine.send(EMBEDDINGS, json!({"input": [[9906, 1917]]})).await;
+    let error = refusal(foreign, 400, "invalid_value").await;
+    assert!(error["message"].as_str().unwrap().contains("check_embedding_ctx_length"), "{error}");
 
     for (path, body, code) in [
         (EMBEDDINGS, json!({"input": "word ".repeat(600)}), "context_length_exceeded"),

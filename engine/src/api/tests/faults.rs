@@ -19,7 +19,7 @@ async fn a_device_error_fails_running_and_waiting_requests_and_the_health_check(
     let fail = async {
         steps.send(Ok(u32::from(b'a'))).unwrap();
         client.wait_for("vllm:num_requests_running", 1.0).await;
-        client.wait_for("vllm:num_requests_waiting", 1.0).await;
+        client.wait_for("weir_tokens_in_queue decode", 5.0).await;
         assert_eq!(client.get("/health").send().await.unwrap().status(), 200);
         steps.send(Err(Error::Device("an illegal address".into()))).unwrap();
     };

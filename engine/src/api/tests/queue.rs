@@ -16,7 +16,7 @@ async fn tokens_in_queue_are_unscheduled_prompts_and_the_output_expected_of_thos
     let exact = json!({"prompt": "abc", "max_tokens": 900, "ignore_eos": true});
     let _exact = client.stream(COMPLETIONS, exact).await;
 
-    let (prefill, decode) = (100 - 32 + 5 + 7 + 3, 3 * 10 + 256 + 900);
+    let (prefill, decode) = (100 - 32 + 3 * 5 + 7 + 3, 3 * 10 + 256 + 900);
     client.scrape().await.assert(&[
         ("weir_tokens_in_queue prefill", prefill),
         ("weir_tokens_in_queue decode", decode),
@@ -47,7 +47,7 @@ async fn gauges_return_to_zero_when_all_are_cancelled_with_no_further_step() {
     let streamed = client.stream(COMPLETIONS, completion(2, 100, 50)).await;
     tokio::select! {
         _ = client.send(COMPLETIONS, completion(3, 100, 50)) => panic!("no step has ended"),
-        _ = client.wait_for("vllm:num_requests_waiting", 2.0) => drop((running, streamed)),
+        _ = client.wait_for("weir_tokens_in_queue decode", 100.0) => drop((running, streamed)),
     }
 
     let scrape = client.wait_for(ABORTED, 3.0).await;
@@ -123,4 +123,25 @@ async fn a_queue_full_of_sequences_or_of_tokens_answers_429_with_retry_after() {
         assert_eq!(events(waiting).await.len(), 5);
         client.answer(COMPLETIONS, completion(3, 5, 5)).await;
     }
+}
+
+#[tokio::test]
+async fn time_per_prefill_token_is_a_tokens_share_of_its_step() {
+    let capacity = Capacity { sequences: 3, ..Fixture::default().capacity };
+    let (client, steps) = Fixture { capacity, ..Fixture::default() }.gated().await;
+    let first = client.stream(COMPLETIONS, completion(1, 1, 1)).await;
+    client.wait_for(IN_BATCH, 1.0).await;
+    let long = client.stream(COMPLETIONS, completion(2, 30, 1)).await;
+    let short = client.stream(COMPLETIONS, completion(3, 2, 1)).await;
+    steps.send(Ok(1)).unwrap();
+    events(first).await;
+    let before = client.wait_for(IN_BATCH, 32.0).await;
+    drop(steps);
+    futures::join!(events(long), events(short));
+
+    let after = client.scrape().await;
+    let grown = |series| after.value(series) - before.value(series);
+    let each = grown("weir_busy_seconds_total") * 1e3 / 32.0;
+    let both = grown("vllm:time_per_prefill_token_milliseconds_sum");
+    assert!((both / each - 2.0).abs() < 0.01, "{both} ms for two requests, {each} for a token");
 }

@@ -62,8 +62,48 @@ async fn hermes_calls_come_back_as_tool_calls_whole_and_streamed() {
     let events = events(client.stream(CHAT, single).await).await;
     assert_eq!(joined(&events, "/choices/0/delta/role"), "assistant");
     assert_eq!(joined(&events, "/choices/0/delta/content"), "Let me see.");
-    let calls = events.last().unwrap()["choices"][0]["delta"]["tool_calls"].as_array().unwrap();
-    assert_eq!((calls.len(), &calls[0]["index"], &calls[0]["function"]), (1, &json!(0), &oslo));
+    assert_eq!(joined(&events, "/choices/0/finish_reason"), "tool_calls");
+    let calls = events.iter().filter_map(|event| event.pointer("/choices/0/delta/tool_calls/0"));
+    let calls: Vec<_> = calls.cloned().collect();
+    assert_eq!(joined(&calls, "/function/name"), "weather");
+    assert_eq!(joined(&calls, "/function/arguments"), oslo["arguments"]);
+    assert_eq!(calls.len(), r#"{"city":"Oslo"}"#.len(), "each token's part is sent as it comes");
+    assert!(calls.iter().all(|call| call["index"] == 0));
+    assert_eq!(calls.iter().filter(|call| call["id"].is_string()).count(), 1);
+}
+
+#[tokio::test]
+async fn reasoning_comes_apart_from_the_answer_and_is_not_searched_for_calls() {
+    let said = "<think>\nUse <tool_call>{}? No.\n</think>\n\nIt rains.";
+    let template = "{# <think> <tool_call> #}Hi";
+    let client = Fixture { template, ..Fixture::default() }.saying(said).await;
+
+    let message = client.answer(CHAT, chat_with_tools()).await["choices"][0]["message"].take();
+    let events = events(client.stream(CHAT, chat_with_tools()).await).await;
+    for (field, text) in [("reasoning_content", "Use <tool_call>{}? No."), ("content", "It rains.")]
+    {
+        assert_eq!(message[field], text);
+        assert_eq!(joined(&events, &format!("/choices/0/delta/{field}")), text);
+    }
+    let raw = client.answer(COMPLETIONS, json!({"prompt": "a", "max_tokens": 99})).await;
+    assert_eq!(raw["choices"][0]["text"], said);
+}
+
+#[tokio::test]
+async fn a_reasoning_effort_of_none_tells_the_template_not_to_think() {
+    let template = "{{ raise_exception(enable_thinking | tojson) }}";
+    let client = Fixture { template, ..Fixture::default() }.saying("").await;
+    let request = json!({"messages": [{"role": "user"}], "reasoning_effort": "none"});
+    let error = refusal(client.send(CHAT, request).await, 400, "invalid_value").await;
+    assert!(error["message"].as_str().unwrap().contains("false"), "{error}");
+}
+
+#[tokio::test]
+async fn a_template_that_would_run_for_minutes_is_stopped() {
+    let template = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
+    let client = Fixture { template, ..Fixture::default() }.saying("").await;
+    refusal(client.send(CHAT, json!({"messages": [{"role": "user"}]})).await, 400, "invalid_value")
+        .await;
 }
 
 #[tokio::test]
