@@ -8,7 +8,6 @@ use weir_compute::{
 };
 
 use crate::cache::KvLayer;
-use crate::element::with_element;
 use crate::linear::{Matrix, Operands};
 use crate::memory::{Disjoint, Region};
 use crate::simd::{Simd, with_simd};
@@ -199,7 +198,7 @@ impl Backend for Cpu {
                 let turns = &turns[index * heads.head_dim..][..heads.head_dim];
                 simd.enable(#[inline(always)] || rotary::rotate_row(row, heads, norms, turns));
             });
-            with_element!(self.dtype, E => cache.store::<_, E>(simd, &mut self.pool, qkv, &self.batch.slots));
+            cache.store(simd, &mut self.pool, qkv, &self.batch.slots);
         });
         Ok(())
     }
@@ -215,9 +214,9 @@ impl Backend for Cpu {
         out.expect(Rows::Tokens, heads.query_width())?;
         check_cache(cache, heads, &self.batch)?;
         let (qkv, out) = (qkv.used(&self.batch), out.used_mut(&self.batch));
-        with_simd!(self.isa, simd => with_element!(self.dtype, E => {
-            self.attention.run::<_, E>(simd, &mut self.pool, &self.batch, qkv, cache, out)
-        }));
+        with_simd!(self.isa, simd => {
+            self.attention.run(simd, &mut self.pool, &self.batch, qkv, cache, out)
+        });
         Ok(())
     }
 
@@ -227,7 +226,7 @@ impl Backend for Cpu {
         let gate_up = gate_up.used(&self.batch);
         self.pool.for_each_chunk(out.used_mut(&self.batch), width, 2 * gate_up.len(), |row, out| {
             let gate_up = &gate_up[row * 2 * width..][..2 * width];
-            with_simd!(self.isa, simd => simd.enable(#[inline(always)] || math::gated_silu(gate_up, out)));
+            with_simd!(self.isa, simd => simd.enable(#[inline(always)] || math::gated_silu(simd, gate_up, out)));
         });
         Ok(())
     }

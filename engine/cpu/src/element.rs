@@ -71,27 +71,6 @@ impl Element for bf16 {
     }
 }
 
-/// Evaluates `$body` with the type `$element` standing for a `Dtype`.
-macro_rules! with_element {
-    ($dtype:expr, $element:ident => $body:expr) => {
-        match $dtype {
-            weir_compute::Dtype::F32 => {
-                type $element = f32;
-                $body
-            }
-            weir_compute::Dtype::F16 => {
-                type $element = half::f16;
-                $body
-            }
-            weir_compute::Dtype::Bf16 => {
-                type $element = half::bf16;
-                $body
-            }
-        }
-    };
-}
-pub(crate) use with_element;
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,28 +1,28 @@
 //! Arithmetic on one row, written so that the compiler vectorises it.
 
-use crate::simd::LANES;
+use std::f32::consts::{LN_2, LOG2_E};
+
+use crate::simd::{LANES, Simd};
 
 /// Adding this to a number below 2²² rounds it to an integer, left in the low bits.
 pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
-/// `eˣ` to within two units in the last place; zero below -87, and capped at `e⁸⁸`.
+/// `2ˣ` to within three units in the last place, with `x` held between -100 and 100.
 #[inline(always)]
-pub(crate) fn exp(x: f32) -> f32 {
-    // ln 2 in two parts, the first so short that its multiples are exact.
-    const LN_2_HIGH: f32 = 355.0 / 512.0;
-    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
-    const TAYLOR: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+pub(crate) fn exp2<S: Simd>(x: f32) -> f32 {
+    /// Of `e^(x ln 2)`, from the sixth power down.
+    const TAYLOR: [f32; 7] =
+        [1.540_353e-4, 1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, LN_2, 1.0];
 
-    let clamped = x.clamp(-87.0, 88.0);
-    let rounded = clamped * std::f32::consts::LOG2_E + ROUNDER;
-    let power = rounded - ROUNDER;
-    let rest = clamped - power * LN_2_HIGH - power * LN_2_LOW;
-    let mut series = 1.0 / 5040.0;
-    for coefficient in TAYLOR {
-        series = series * rest + coefficient;
+    let clamped = x.clamp(-100.0, 100.0);
+    let rounded = clamped + (ROUNDER + 127.0);
+    let rest = clamped - (rounded - (ROUNDER + 127.0));
+    let mut series = TAYLOR[0];
+    for &coefficient in &TAYLOR[1..] {
+        series =
+            if S::FUSED { series.mul_add(rest, coefficient) } else { series * rest + coefficient };
     }
-    let scale = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    if x < -87.0 { 0.0 } else { series * scale }
+    series * f32::from_bits(rounded.to_bits() << 23)
 }
 
 /// What RMS normalisation multiplies `values` by.
@@ -55,10 +55,10 @@ pub(crate) fn add(values: &mut [f32], deltas: &[f32]) {
 }
 
 #[inline(always)]
-pub(crate) fn gated_silu(gate_up: &[f32], out: &mut [f32]) {
+pub(crate) fn gated_silu<S: Simd>(_: S, gate_up: &[f32], out: &mut [f32]) {
     let (gates, ups) = gate_up.split_at(out.len());
     for ((out, gate), up) in out.iter_mut().zip(gates).zip(ups) {
-        *out = gate / (1.0 + exp(-gate)) * up;
+        *out = gate / (1.0 + exp2::<S>(-LOG2_E * gate)) * up;
     }
 }
 
@@ -74,19 +74,21 @@ pub(crate) fn rotate(head: &mut [f32], turns: &[f32]) {
 
 #[cfg(test)]
 mod tests {
-    use super::exp;
+    use crate::simd::Portable;
+
+    const EXP2: fn(f32) -> f32 = super::exp2::<Portable<false>>;
 
     #[test]
-    fn exp_is_within_two_units_in_the_last_place() {
-        for x in (-87_000..=88_000).map(|step| step as f32 / 1000.0) {
-            let error = f64::from(exp(x)) / f64::from(x).exp() - 1.0;
-            assert!(error.abs() < 2.0 * f64::from(f32::EPSILON), "{x}: {error}");
+    fn exp2_is_within_three_units_in_the_last_place() {
+        for x in (-100_000..=100_000).map(|step| step as f32 / 1000.0) {
+            let error = f64::from(EXP2(x)) / f64::from(x).exp2() - 1.0;
+            assert!(error.abs() < 3.0 * f64::from(f32::EPSILON), "{x}: {error}");
         }
     }
 
     #[test]
-    fn exp_gives_masked_scores_no_weight_and_keeps_nan() {
-        assert_eq!(exp(f32::NEG_INFINITY), 0.0);
-        assert!(exp(f32::NAN).is_nan());
+    fn exp2_gives_masked_scores_no_weight_that_counts_and_keeps_nan() {
+        assert!((0.0..1e-30).contains(&EXP2(f32::NEG_INFINITY)));
+        assert!(EXP2(f32::NAN).is_nan());
     }
 }

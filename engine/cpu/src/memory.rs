@@ -116,6 +116,10 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }
 
+    pub(crate) fn as_ptr(&self) -> *const T {
+        self.start
+    }
+
     /// # Safety
     /// No part that overlaps `range` may be in use while the result is.
     #[allow(clippy::mut_from_ref)]

@@ -9,7 +9,7 @@ use weir_cpu::{Cpu, CpuOptions, Quantization};
 
 use crate::hub_cache;
 
-pub(crate) const LIMITS: Limits = Limits { max_tokens: 512, max_sequences: 32, max_context: 512 };
+pub(crate) const LIMITS: Limits = Limits { max_tokens: 512, max_sequences: 32, max_context: 4352 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -52,7 +52,7 @@ impl Model {
     }
 
     pub(crate) fn load(&self, cpu: Cpu) -> Result<Decoder<Cpu>> {
-        let cache = CacheSize::Tokens(LIMITS.max_sequences * LIMITS.max_context);
+        let cache = CacheSize::Tokens(8 * LIMITS.max_context);
         Ok(Decoder::load(cpu, &self.config, &Checkpoint::open(&self.folder)?, LIMITS, cache)?)
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use weir_compute::{BLOCK_TOKENS, Batch, DecoderConfig, Runner, SampleRow};
 
 use crate::machine::Machine;
-use crate::model::{Model, Precision};
+use crate::model::{LIMITS, Model, Precision};
 use crate::peer::Peer;
 use crate::{median, range};
 
@@ -31,6 +31,9 @@ pub(crate) struct Args {
     threads: Option<usize>,
     #[arg(long, default_value = "3")]
     rounds: NonZeroUsize,
+    /// Only these rows of the table, such as "prefill,decode 1 at 4096".
+    #[arg(long, value_delimiter = ',', value_parser = WORKLOADS.map(|workload| workload.name))]
+    work: Vec<String>,
 }
 
 /// Only the generation is timed, or the prompt if there is none.
@@ -42,10 +45,13 @@ pub(crate) struct Workload {
     pub(crate) generated: usize,
 }
 
-const WORKLOADS: [Workload; 3] = [
+const WORKLOADS: [Workload; 6] = [
     Workload { name: "prefill", streams: 1, prompt: 512, generated: 0 },
     Workload { name: "decode 1", streams: 1, prompt: 16, generated: 64 },
     Workload { name: "decode 32", streams: 32, prompt: 8, generated: 16 },
+    Workload { name: "prefill 4096", streams: 1, prompt: 4096, generated: 0 },
+    Workload { name: "decode 1 at 4096", streams: 1, prompt: 4096, generated: 64 },
+    Workload { name: "decode 8 at 4096", streams: 8, prompt: 4096, generated: 32 },
 ];
 
 #[derive(Serialize)]
@@ -103,15 +109,17 @@ fn compare(args: &Args, model: &Model, precision: Precision) -> Result<Vec<Compa
     let weight_bytes = model.config.multiplied_weights() as f64 * precision.bytes_per_weight();
 
     let mut machine = Machine::default();
-    let mut speeds = WORKLOADS.map(|_| (Vec::new(), Vec::new()));
+    let is_chosen = |it: &Workload| args.work.is_empty() || args.work.contains(&it.name.into());
+    let workloads = || WORKLOADS.into_iter().filter(is_chosen);
+    let mut speeds: Vec<_> = workloads().map(|_| (Vec::new(), Vec::new())).collect();
     for _ in 0..args.rounds.get() {
         machine.measure(threads, precision, weight_bytes as usize)?;
-        for (workload, (ours, theirs)) in WORKLOADS.into_iter().zip(&mut speeds) {
+        for (workload, (ours, theirs)) in workloads().zip(&mut speeds) {
             ours.push(tokens_per_second(&mut decoder, &model.config, workload)?);
             theirs.push(peer.tokens_per_second(workload)?);
         }
     }
-    let rows = WORKLOADS.into_iter().zip(speeds).map(|(workload, (weir, llama_cpp))| Comparison {
+    let rows = workloads().zip(speeds).map(|(workload, (weir, llama_cpp))| Comparison {
         ratio: median(&ratios(&weir, &llama_cpp)),
         share_of_limit: median(&weir) / limit(machine, &model.config, weight_bytes, workload),
         model: model.name.clone(),
@@ -149,7 +157,9 @@ fn tokens_per_second(
         ensure!(sampled.iter().all(|token| !token.corrupted), "the logits held a NaN");
         Ok(start.elapsed().as_secs_f64())
     };
-    let prefill = step(0, prompt)?;
+    let chunk = prompt.min(LIMITS.max_tokens / streams);
+    let prefill =
+        (0..prompt).step_by(chunk).map(|cached| step(cached, chunk)).sum::<Result<f64>>()?;
     if generated == 0 {
         return Ok((streams * prompt) as f64 / prefill);
     }
@@ -157,7 +167,8 @@ fn tokens_per_second(
     Ok((streams * generated) as f64 / decode)
 }
 
-/// Tokens per second if a step took only the longer of reading the weights and multiplying.
+/// Tokens per second if a step took only the longer of multiplying, and of reading the weights
+/// and the contexts.
 fn limit(machine: Machine, config: &DecoderConfig, weight_bytes: f64, workload: Workload) -> f64 {
     let (tokens, mean_context) = match workload.generated {
         0 => (workload.streams * workload.prompt, workload.prompt / 2),
@@ -168,5 +179,7 @@ fn limit(machine: Machine, config: &DecoderConfig, weight_bytes: f64, workload: 
     let products =
         tokens * (config.multiplied_weights() - output + attention) + workload.streams * output;
     let multiplying = 2.0 * products as f64 / machine.operations_per_second;
-    tokens as f64 / multiplying.max(weight_bytes / machine.bytes_per_second)
+    let kv_values = workload.streams * mean_context * config.layers * 2 * config.heads.kv_width();
+    let bytes = weight_bytes + (kv_values * size_of::<u16>()) as f64;
+    tokens as f64 / multiplying.max(bytes / machine.bytes_per_second)
 }

@@ -1,70 +1,46 @@
-//! Attention for one tile of queries: scores, softmax, then the weighted sum of values.
+//! Attention of a few queries over one segment: scores, softmax, then the weighted sum of values.
 //!
 //! Each query sums in token order, and only over the tokens that it sees, so its result is the
 //! same whichever queries share its tile.
 
-use weir_compute::{BLOCK_TOKENS, Error};
+use weir_compute::BLOCK_TOKENS;
 
+use super::layout::{Layout, Vector};
+use super::partial::{self, LARGEST, Line, SUMS, TOTALS, across};
 use crate::cache::{KvLayer, value_vectors};
-use crate::element::Element;
-use crate::math::exp;
-use crate::memory::{CACHE_LINE, Region};
-use crate::simd::{LANES, Simd, prefetch};
+use crate::math::exp2;
+use crate::memory::Region;
+use crate::simd::{Simd, prefetch};
 
 pub(super) const TILE_QUERIES: usize = 6;
+pub(super) const SEGMENT_BLOCKS: usize = 16;
+pub(super) const SEGMENT_TOKENS: usize = SEGMENT_BLOCKS * BLOCK_TOKENS;
 
-/// One block's scores for each of `Q` queries.
-type Scores<const Q: usize> = [[f32; BLOCK_TOKENS]; Q];
+/// A segment's scores for one query.
+type Scores = [Line; SEGMENT_BLOCKS];
+/// Its weights, in as many of the factors as they need.
+type Weights<L> = [<L as Layout>::Factor; SEGMENT_TOKENS];
 
-#[repr(align(128))]
-pub(super) struct Scratch {
-    queries: Region,
-    scores: Region,
+pub(super) const SCRATCH_BYTES: usize = TILE_QUERIES * size_of::<Scores>();
+
+pub(super) struct Tile<'a, L: Layout> {
+    pub(super) cache: &'a KvLayer,
+    pub(super) kv_head: usize,
+    /// The sequence's blocks, from the segment's first on.
+    pub(super) blocks: &'a [u32],
+    /// For each query, a factor for each of a key's vectors, padded as a token's values are.
+    pub(super) queries: &'a [L::Factor],
+    /// How many of the segment's tokens each query sees, in rising order.
+    pub(super) seen: &'a [usize],
 }
 
-impl Scratch {
-    pub(super) fn new(blocks: usize, head_dim: usize) -> Result<Self, Error> {
-        Ok(Self {
-            queries: Region::sparse(head_dim * size_of::<[f32; TILE_QUERIES]>())?,
-            scores: Region::sparse(blocks.saturating_mul(size_of::<Scores<TILE_QUERIES>>()))?,
-        })
-    }
-}
-
-#[derive(Default)]
-struct Query<'a> {
-    values: &'a [f32],
-    /// How many tokens it sees.
-    context: usize,
-    out: &'a mut [f32],
-}
-
-pub(super) struct Tile<'a> {
-    cache: &'a KvLayer,
-    kv_head: usize,
-    blocks: &'a [u32],
-    /// No earlier tile has brought these blocks into the processor's cache.
-    cold: bool,
-    queries: [Query<'a>; TILE_QUERIES],
-    len: usize,
-}
-
-impl<'a> Tile<'a> {
-    pub(super) fn new(cache: &'a KvLayer, kv_head: usize, blocks: &'a [u32], cold: bool) -> Self {
-        Self { cache, kv_head, blocks, cold, queries: Default::default(), len: 0 }
-    }
-
-    /// Queries come in order of position.
-    pub(super) fn push(&mut self, values: &'a [f32], context: usize, out: &'a mut [f32]) {
-        self.queries[self.len] = Query { values, context, out };
-        self.len += 1;
-    }
-
-    pub(super) fn attend<S: Simd, E: Element>(&mut self, simd: S, scratch: &mut Scratch) {
+impl<L: Layout> Tile<'_, L> {
+    /// Writes each query's partial to `out`. That of a query which sees nothing is meaningless.
+    pub(super) fn attend<S: Simd>(&self, simd: S, scratch: &mut [Region; 2], out: &mut [Line]) {
         macro_rules! by_queries {
             ($($queries:literal x $vectors:literal),*) => {
-                match self.len {
-                    $($queries => self.kernel::<S, E, $queries, $vectors>(simd, scratch),)*
+                match self.seen.len() {
+                    $($queries => self.kernel::<S, $queries, $vectors>(simd, scratch, out),)*
                     queries => unreachable!("a tile of {queries} queries"),
                 }
             };
@@ -72,183 +48,187 @@ impl<'a> Tile<'a> {
         if S::WIDE {
             by_queries!(1 x 4, 2 x 4, 3 x 4, 4 x 4, 5 x 4, 6 x 4)
         } else {
-            by_queries!(1 x 4, 2 x 2, 3 x 1, 4 x 1, 5 x 1, 6 x 1)
+            by_queries!(1 x 4, 2 x 2, 3 x 2, 4 x 1, 5 x 1, 6 x 1)
         }
     }
 
     /// Works on `Q` queries by `V` vectors at a time.
-    fn kernel<S: Simd, E: Element, const Q: usize, const V: usize>(
-        &mut self,
-        simd: S,
-        scratch: &mut Scratch,
-    ) {
-        let head_dim = self.cache.heads.head_dim;
-        let scale = 1.0 / (head_dim as f32).sqrt();
-        let queries = &mut scratch.queries.as_mut_slice::<[f32; Q]>()[..head_dim];
-        for (index, query) in self.queries[..Q].iter().enumerate() {
-            queries
-                .iter_mut()
-                .zip(query.values)
-                .for_each(|(scaled, value)| scaled[index] = value * scale);
-        }
-        self.blocks = &self.blocks[..self.queries[Q - 1].context.div_ceil(BLOCK_TOKENS)];
-        let scores = &mut scratch.scores.as_mut_slice::<Scores<Q>>()[..self.blocks.len()];
-        simd.enable(
-            #[inline(always)]
-            || self.score::<S, E, Q, V>(simd, queries, scores),
-        );
-        let mut totals = [0.0; Q];
-        for (index, total) in totals.iter_mut().enumerate() {
-            *total = weigh(
-                simd,
-                &mut scores.as_flattened_mut()[index..],
-                Q,
-                self.queries[index].context,
-            );
-        }
-        simd.enable(
-            #[inline(always)]
-            || self.sum_values::<S, E, Q, V>(simd, scores, totals),
-        );
-    }
-
-    /// Blocks lie anywhere, so the processor cannot guess which comes next.
-    #[inline(always)]
-    fn prefetch<E: Element>(&self, index: usize) {
-        let Some(&block) = self.blocks.get(index) else { return };
-        let (keys, values) = self.cache.page::<E>(block, self.kv_head);
-        for offset in (0..size_of_val(keys) + size_of_val(values)).step_by(CACHE_LINE) {
-            prefetch(keys.as_ptr().wrapping_byte_add(offset));
-        }
-    }
-
-    #[inline(always)]
-    fn score<S: Simd, E: Element, const Q: usize, const V: usize>(
+    fn kernel<S: Simd, const Q: usize, const V: usize>(
         &self,
         simd: S,
-        queries: &[[f32; Q]],
-        scores: &mut [Scores<Q>],
+        [scores, weights]: &mut [Region; 2],
+        out: &mut [Line],
     ) {
-        for (round, scores) in scores.chunks_mut(V).enumerate() {
+        let scores = &mut scores.as_mut_slice::<[Scores; Q]>()[0];
+        let weights = &mut weights.as_mut_slice::<[Weights<L>; Q]>()[0];
+        simd.enable(
+            #[inline(always)]
+            || self.score::<S, Q, V>(simd, scores),
+        );
+        weigh::<S, L>(simd, scores, self.seen, weights, out, partial::lines(self.cache.heads));
+        simd.enable(
+            #[inline(always)]
+            || self.sum_values::<S, Q, V>(simd, weights, out),
+        );
+        self.sum_last_values(simd, weights, out);
+    }
+
+    /// Past the sequence's end, its last block stands in.
+    #[inline(always)]
+    fn page(&self, index: usize) -> (&[Vector<L>], &[Vector<L>]) {
+        self.cache.page::<L>(self.blocks[index.min(self.blocks.len() - 1)], self.kv_head)
+    }
+
+    /// Blocks lie anywhere, so the processor cannot guess what comes next. Each key that is read
+    /// fetches a value of its block, and each value a key of the next segment, which keeps memory
+    /// evenly busy.
+    #[inline(always)]
+    fn score<S: Simd, const Q: usize, const V: usize>(&self, simd: S, scores: &mut [Scores; Q]) {
+        let steps = self.cache.heads.head_dim / L::TERMS;
+        let mut queries = [&[][..]; Q];
+        for (index, query) in queries.iter_mut().enumerate() {
+            *query = &self.queries[index * (self.queries.len() / Q)..][..steps];
+        }
+        for first in (0..self.seen[Q - 1].div_ceil(BLOCK_TOKENS)).step_by(V) {
             let mut keys = [&[][..]; V];
-            for (index, keys) in (round * V..).zip(&mut keys) {
-                // Past the end, the last block stands in, and its scores are dropped.
-                let block = self.blocks[index.min(self.blocks.len() - 1)];
-                *keys = &self.cache.page::<E>(block, self.kv_head).0[..queries.len()];
-                if self.cold {
-                    self.prefetch::<E>(index + V);
-                }
+            for (index, keys) in keys.iter_mut().enumerate() {
+                *keys = &self.page(first + index).0[..steps];
             }
             let mut sums = [[simd.splat(0.0); Q]; V];
-            for (dimension, queries) in queries.iter().enumerate() {
+            for step in 0..steps {
                 for (sums, keys) in sums.iter_mut().zip(keys) {
-                    let keys = E::load(simd, &keys[dimension]);
-                    for (sum, &query) in sums.iter_mut().zip(queries) {
-                        *sum = simd.mul_add(keys, simd.splat(query), *sum);
+                    prefetch(keys.as_ptr().wrapping_add(steps + step));
+                    for (sum, query) in sums.iter_mut().zip(queries) {
+                        *sum = L::mul_add(simd, &keys[step], query[step], *sum);
                     }
                 }
             }
-            for (scores, sums) in scores.iter_mut().zip(sums) {
+            for (index, sums) in sums.into_iter().enumerate() {
                 for (scores, sum) in scores.iter_mut().zip(sums) {
-                    *scores = simd.store(sum);
+                    scores[(first + index) % SEGMENT_BLOCKS] = simd.store(sum);
                 }
             }
         }
     }
 
-    /// Adds the last few tokens, which only some queries see. Giving them a weight of zero for
-    /// the others would not do: zero times NaN is NaN.
     #[inline(always)]
-    fn sum_unshared<S: Simd, E: Element, const Q: usize, const V: usize>(
+    fn sum_values<S: Simd, const Q: usize, const V: usize>(
         &self,
         simd: S,
-        weights: &[Scores<Q>],
-        first: usize,
-        sums: &mut [[S::Floats; Q]; V],
+        weights: &[Weights<L>; Q],
+        out: &mut [Line],
     ) {
-        let vectors = value_vectors(self.cache.heads);
-        for position in self.queries[0].context..self.queries[Q - 1].context {
-            let (block, token) = (position / BLOCK_TOKENS, position % BLOCK_TOKENS);
-            let values = self.cache.page::<E>(self.blocks[block], self.kv_head).1;
-            for (vector, sums) in sums.iter_mut().enumerate() {
-                let values =
-                    E::load(simd, &values[token * vectors + (first + vector).min(vectors - 1)]);
-                for (index, sum) in sums.iter_mut().enumerate() {
-                    if position < self.queries[index].context {
-                        *sum = simd.mul_add(values, simd.splat(weights[block][index][token]), *sum);
-                    }
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn sum_values<S: Simd, E: Element, const Q: usize, const V: usize>(
-        &mut self,
-        simd: S,
-        weights: &[Scores<Q>],
-        totals: [f32; Q],
-    ) {
-        let vectors = value_vectors(self.cache.heads);
+        let (vectors, lines) = (value_vectors(self.cache.heads), partial::lines(self.cache.heads));
+        let (block_steps, shared_steps) = (BLOCK_TOKENS / L::TERMS, self.seen[0] / L::TERMS);
         for first in (0..vectors).step_by(V) {
             let mut sums = [[simd.splat(0.0); Q]; V];
-            let mut remaining = self.queries[0].context;
-            for (&block, weights) in self.blocks.iter().zip(weights) {
-                let values = self.cache.page::<E>(block, self.kv_head).1;
-                for (token, values) in
-                    (0..remaining.min(BLOCK_TOKENS)).zip(values.chunks_exact(vectors))
-                {
-                    for (vector, sums) in sums.iter_mut().enumerate() {
-                        let values = E::load(simd, &values[(first + vector).min(vectors - 1)]);
+            for block in 0..(shared_steps / block_steps).min(SEGMENT_BLOCKS) {
+                let (values, upcoming) = (self.page(block).1, self.page(block + SEGMENT_BLOCKS).0);
+                let mut runs = [&[][..]; V];
+                for (vector, run) in runs.iter_mut().enumerate() {
+                    *run =
+                        &values[(first + vector).min(vectors - 1) * block_steps..][..block_steps];
+                }
+                for step in 0..block_steps {
+                    for (vector, (sums, run)) in sums.iter_mut().zip(runs).enumerate() {
+                        prefetch(
+                            upcoming.as_ptr().wrapping_add((first + vector) * block_steps + step),
+                        );
                         for (sum, weights) in sums.iter_mut().zip(weights) {
-                            *sum = simd.mul_add(values, simd.splat(weights[token]), *sum);
+                            let weight = weights[block * block_steps + step];
+                            *sum = L::mul_add(simd, &run[step], weight, *sum);
                         }
                     }
                 }
-                remaining = remaining.saturating_sub(BLOCK_TOKENS);
             }
-            self.sum_unshared::<S, E, Q, V>(simd, weights, first, &mut sums);
-            for (index, query) in self.queries[..Q].iter_mut().enumerate() {
-                let scale = simd.splat(1.0 / totals[index]);
-                let mut means = [[0.0; LANES]; V];
-                for (means, sums) in means.iter_mut().zip(&sums) {
-                    *means = simd.store(simd.mul(sums[index], scale));
-                }
-                for (out, &mean) in query.out[first * LANES..].iter_mut().zip(means.as_flattened())
-                {
-                    *out = mean;
+            for (vector, sums) in sums.into_iter().enumerate() {
+                for (query, sum) in sums.into_iter().enumerate() {
+                    out[query * lines + SUMS + (first + vector).min(vectors - 1)] = simd.store(sum);
                 }
             }
         }
     }
+
+    /// Adds the tokens after the last block that every query sees whole. Giving one a weight of
+    /// zero for the queries that do not see it would not do: zero times NaN is NaN.
+    fn sum_last_values<S: Simd>(&self, simd: S, weights: &[Weights<L>], out: &mut [Line]) {
+        let block_steps = BLOCK_TOKENS / L::TERMS;
+        let partials = out.chunks_mut(partial::lines(self.cache.heads));
+        simd.enable(
+            #[inline(always)]
+            || {
+                for ((&seen, weights), partial) in self.seen.iter().zip(weights).zip(partials) {
+                    for block in self.seen[0] / BLOCK_TOKENS..seen.div_ceil(BLOCK_TOKENS) {
+                        let tokens = (seen - block * BLOCK_TOKENS).min(BLOCK_TOKENS);
+                        let (whole, weights) = (tokens / L::TERMS, &weights[block * block_steps..]);
+                        for (line, run) in
+                            partial[SUMS..].iter_mut().zip(self.page(block).1.chunks(block_steps))
+                        {
+                            let mut sum = simd.load(line);
+                            for (values, &weight) in run[..whole].iter().zip(weights) {
+                                sum = L::mul_add(simd, values, weight, sum);
+                            }
+                            if tokens % L::TERMS > 0 {
+                                sum = L::mul_add(
+                                    simd,
+                                    &L::first_terms(&run[whole]),
+                                    weights[whole],
+                                    sum,
+                                );
+                            }
+                            *line = simd.store(sum);
+                        }
+                    }
+                }
+            },
+        );
+    }
 }
 
-/// Turns one query's scores, which are every `stride`th vector, into unnormalised softmax
-/// weights, and returns their total.
-fn weigh<S: Simd>(simd: S, scores: &mut [[f32; LANES]], stride: usize, context: usize) -> f32 {
+/// Turns each query's scores into unnormalised softmax weights, and begins its partial.
+fn weigh<S: Simd, L: Layout>(
+    simd: S,
+    scores: &mut [Scores],
+    seen: &[usize],
+    weights: &mut [Weights<L>],
+    out: &mut [Line],
+    lines: usize,
+) {
+    let larger = |a: f32, b: f32| if a > b { a } else { b };
     simd.enable(
         #[inline(always)]
         || {
-            let mut unseen_from = context % BLOCK_TOKENS;
-            for block in scores.iter_mut().step_by(stride).skip(context / BLOCK_TOKENS) {
-                block[unseen_from..].fill(f32::NEG_INFINITY);
-                unseen_from = 0;
-            }
-            let mut largest = [f32::NEG_INFINITY; LANES];
-            for block in scores.iter().step_by(stride) {
-                for (largest, &score) in largest.iter_mut().zip(block) {
-                    *largest = if score > *largest { score } else { *largest };
+            for (query, scores) in scores.iter_mut().enumerate() {
+                let scores = &mut scores[..seen[query].div_ceil(BLOCK_TOKENS)];
+                if let (Some(last), unseen_from @ 1..) =
+                    (scores.last_mut(), seen[query] % BLOCK_TOKENS)
+                {
+                    for (lane, score) in last.iter_mut().enumerate() {
+                        *score = if lane < unseen_from { *score } else { f32::NEG_INFINITY };
+                    }
                 }
-            }
-            let largest = largest.into_iter().fold(f32::NEG_INFINITY, f32::max);
-            let mut totals = [0.0; LANES];
-            for block in scores.iter_mut().step_by(stride) {
-                for (total, score) in totals.iter_mut().zip(block) {
-                    *score = exp(*score - largest);
-                    *total += *score;
+                let mut largest = simd.splat(f32::NEG_INFINITY);
+                for block in &*scores {
+                    largest = simd.max(simd.load(block), largest);
                 }
+                out[query * lines + LARGEST][0] = across(simd.store(largest), larger);
             }
-            totals.iter().sum()
+            for (query, (scores, weights)) in scores.iter().zip(weights).enumerate() {
+                let scores = &scores[..seen[query].div_ceil(BLOCK_TOKENS)];
+                let largest = out[query * lines + LARGEST][0];
+                let mut totals = simd.splat(0.0);
+                for (block, weights) in
+                    scores.iter().zip(weights.chunks_exact_mut(BLOCK_TOKENS / L::TERMS))
+                {
+                    let mut block = *block;
+                    for score in &mut block {
+                        *score = exp2::<S>(*score - largest);
+                    }
+                    totals = simd.mul_add(simd.load(&block), simd.splat(1.0), totals);
+                    L::factors(simd, &block, weights);
+                }
+                out[query * lines + TOTALS] = simd.store(totals);
+            }
         },
     )
 }

@@ -3,6 +3,8 @@
 //! Activations have outliers that 8 bits would flatten the rest of a group for. On AVX2 the
 //! wider product is no slower, because the 8-bit one needs a second multiply to widen its sums.
 
+use std::hint::black_box;
+
 use super::format::{Format, GROUP, Group, GroupMut, PLANES, PairSteps, STRIP};
 use crate::math::ROUNDER;
 use crate::memory::Plain;
@@ -21,6 +23,8 @@ pub(super) struct Share {
 }
 
 const SCALES: usize = STRIP / PLANES;
+/// The steps of a group that one plane holds.
+const ROUNDS: usize = GROUP / 2 / PLANES;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -93,13 +97,19 @@ impl Format for Int8 {
         sums: &mut [[S::Floats; V]; R],
     ) {
         let mut exact = [[simd.zero_ints(); V]; R];
-        for step in 0..GROUP / 2 {
-            let weights = &group[step % PLANES].steps[step / PLANES];
-            for vector in 0..V {
-                let weights = simd.widen_i8(&weights[first + vector]);
-                for row in 0..R {
-                    let sum = &mut exact[row][vector];
-                    *sum = simd.dot_i16(weights, inputs[row].pairs[step], *sum);
+        // Exact sums may take their terms in any order, and plane by plane needs the least
+        // arithmetic. A tall tile hides its count of rounds from the compiler, which would unroll
+        // them, load too far ahead and spill the sums.
+        let rounds = if R > 2 { black_box(ROUNDS) } else { ROUNDS };
+        for (plane, share) in group.into_iter().enumerate() {
+            for round in (0..rounds).map(|round| round % ROUNDS) {
+                for vector in 0..V {
+                    let weights = simd.widen_i8(&share.steps[round][first + vector]);
+                    for row in 0..R {
+                        let sum = &mut exact[row][vector];
+                        *sum =
+                            simd.dot_i16(weights, inputs[row].pairs[round * PLANES + plane], *sum);
+                    }
                 }
             }
         }

@@ -60,7 +60,7 @@ pub(super) fn multiply<S: Simd, F: Format>(
     let out = Disjoint::new(out);
     pool.run(blocks * strips, rows * inputs * outputs, &|_, task| {
         let (block, strip) = (task / strips, task % strips);
-        let weights = matrix.strip::<F>(strip);
+        let (weights, first_out) = (matrix.strip::<F>(strip), out.as_ptr());
         let tiles = tiles * block / blocks..tiles * (block + 1) / blocks;
         let mut next_strip = Lookahead::after(weights, tiles.len());
         let columns = strip * STRIP..outputs.min((strip + 1) * STRIP);
@@ -68,6 +68,12 @@ pub(super) fn multiply<S: Simd, F: Format>(
         for tile in tiles {
             let inputs = &prepared[tile * tile_len..prepared.len().min((tile + 1) * tile_len)];
             let sums = &mut sums[..inputs.len() / groups];
+            // Rows lie far apart, and the writes would each wait for memory.
+            for row in (tile * tile_rows::<S>()..).take(sums.len()) {
+                for column in columns.clone().step_by(LANES) {
+                    prefetch(first_out.wrapping_add(row * outputs + column));
+                }
+            }
             multiply_tile::<S, F>(simd, inputs, weights, &mut next_strip, sums);
             for (row, sums) in (tile * tile_rows::<S>()..).zip(sums) {
                 // SAFETY: these rows are in this task's block and these columns in its strip.

@@ -82,6 +82,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        halves!(half => _mm256_max_ps(a[half], b[half]))
+    }
+
+    #[inline(always)]
     fn widen_f16(self, bits: &[u16; LANES]) -> Self::Floats {
         let bits: [__m128i; 2] = unsafe { transmute(*bits) };
         halves!(half => _mm256_cvtph_ps(bits[half]))

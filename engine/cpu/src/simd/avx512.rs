@@ -72,6 +72,11 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     }
 
     #[inline(always)]
+    fn max(self, a: __m512, b: __m512) -> __m512 {
+        unsafe { _mm512_max_ps(a, b) }
+    }
+
+    #[inline(always)]
     fn widen_f16(self, bits: &[u16; LANES]) -> __m512 {
         unsafe { _mm512_cvtph_ps(transmute(*bits)) }
     }
@@ -81,6 +86,12 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         unsafe {
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(transmute(*bits))))
         }
+    }
+
+    #[inline(always)]
+    fn narrow_bf16(self, values: &[f32; LANES]) -> [u16; LANES] {
+        assert!(BF16, "this processor has no BF16 conversion");
+        unsafe { transmute(_mm512_cvtneps_pbh(transmute(*values))) }
     }
 
     #[inline(always)]
@@ -103,7 +114,8 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
 
     #[inline(always)]
     fn dot_i16(self, pairs: __m512i, pair: [i16; 2], sum: __m512i) -> __m512i {
-        unsafe { _mm512_dpwssd_epi32(sum, pairs, _mm512_set1_epi32(transmute(pair))) }
+        // No sum saturates. The compiler would take the plain instruction apart into two.
+        unsafe { _mm512_dpwssds_epi32(sum, pairs, _mm512_set1_epi32(transmute(pair))) }
     }
 
     #[inline(always)]

@@ -28,6 +28,8 @@ pub(crate) trait Simd: Copy + Send + Sync {
     const WIDE: bool;
     /// Whether [`Simd::dot_bf16`] is faster than two [`Simd::mul_add`].
     const BF16_DOT: bool;
+    /// Whether [`f32::mul_add`] is one instruction, rather than a library call.
+    const FUSED: bool = true;
 
     /// Runs `kernel`, compiled for this instruction set.
     fn enable<T>(self, kernel: impl FnOnce() -> T) -> T;
@@ -37,9 +39,16 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn store(self, values: Self::Floats) -> [f32; LANES];
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn mul_add(self, a: Self::Floats, b: Self::Floats, sum: Self::Floats) -> Self::Floats;
+    /// `b` where either is a NaN.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
 
     fn widen_f16(self, bits: &[u16; LANES]) -> Self::Floats;
     fn widen_bf16(self, bits: &[u16; LANES]) -> Self::Floats;
+
+    #[inline(always)]
+    fn narrow_bf16(self, values: &[f32; LANES]) -> [u16; LANES] {
+        values.map(narrow_bf16)
+    }
 
     /// Adds to each lane the dot product of its pair with `pair`.
     #[inline(always)]

@@ -14,6 +14,7 @@ impl<const AS_AVX512: bool> Simd for Portable<AS_AVX512> {
 
     const WIDE: bool = AS_AVX512;
     const BF16_DOT: bool = AS_AVX512;
+    const FUSED: bool = cfg!(target_arch = "aarch64");
 
     #[inline(never)]
     fn enable<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -42,12 +43,16 @@ impl<const AS_AVX512: bool> Simd for Portable<AS_AVX512> {
 
     #[inline(always)]
     fn mul_add(self, a: Self::Floats, b: Self::Floats, sum: Self::Floats) -> Self::Floats {
-        // Where the processor may lack a fused instruction, `mul_add` is a library call.
-        if cfg!(target_arch = "aarch64") {
+        if Self::FUSED {
             from_fn(|lane| a[lane].mul_add(b[lane], sum[lane]))
         } else {
             from_fn(|lane| a[lane] * b[lane] + sum[lane])
         }
+    }
+
+    #[inline(always)]
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        from_fn(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
     }
 
     #[inline(always)]

@@ -3,14 +3,17 @@ use weir_compute::{HeadNorms, Heads, Norm};
 
 use super::*;
 
-const BLOCKS: u32 = 20;
+const BLOCKS: u32 = 48;
+const SLOTS: usize = BLOCKS as usize * 16;
 
 /// Each sequence's `(earlier, now)` tokens, as two steps over shuffled blocks.
 fn steps(sequences: &[(usize, usize)], seed: u64) -> [Batch; 2] {
     let mut blocks: Vec<u32> = (0..BLOCKS).collect();
     blocks.shuffle(&mut SmallRng::seed_from_u64(seed));
     let mut steps = [Batch::default(), Batch::default()];
-    for (&(earlier, now), blocks) in sequences.iter().zip(blocks.chunks(5)) {
+    for (&(earlier, now), blocks) in
+        sequences.iter().zip(blocks.chunks(BLOCKS as usize / sequences.len()))
+    {
         steps[0].push(&vec![0; earlier], 0, blocks, false);
         steps[1].push(&vec![0; now], earlier, blocks, false);
     }
@@ -34,11 +37,11 @@ fn attend<B: Backend>(
     let mut cache = backend.kv_layer(BLOCKS as usize, heads).unwrap();
     let mut out = backend.buffer(Rows::Tokens, heads.query_width()).unwrap();
 
-    let mut poison = filled(backend, &vec![f32::NAN; 320 * heads.qkv_width()], heads.qkv_width());
+    let mut poison = filled(backend, &vec![f32::NAN; SLOTS * heads.qkv_width()], heads.qkv_width());
     let mut fill = |backend: &mut B| {
         backend.rotate_and_store(&mut poison, heads, None, &frequencies, &mut cache)
     };
-    backend.run_step(&batch_of(320), &mut fill).unwrap();
+    backend.run_step(&batch_of(SLOTS), &mut fill).unwrap();
 
     let mut results = Vec::new();
     for (batch, step) in steps.iter().zip(0..) {
@@ -77,6 +80,24 @@ proptest! {
             for mut cpu in backends(options) {
                 let got = attend(&mut cpu, heads, normed, &steps, seed);
                 assert_close(cpu.kernels(), &got, &expected, tolerance);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_long_context_matches_the_reference_and_is_the_same_however_it_is_shared_out() {
+    let heads = Heads { query_heads: 3, kv_heads: 1, head_dim: 24 };
+    // One token and then many, from just before the edges of the second and third segments.
+    for sequence in [(255, 1), (512, 1), (250, 9), (490, 41)] {
+        let steps = steps(&[sequence], 1);
+        let expected = attend(&mut reference(), heads, false, &steps, 1);
+        for (options, tolerance) in FORMATS.into_iter().zip([2e-5, 3e-3, 2e-2]) {
+            let with = |threads| backends(CpuOptions { threads: Some(threads), ..options });
+            for (mut alone, mut shared) in with(1).zip(with(5)) {
+                let got = attend(&mut alone, heads, false, &steps, 1);
+                assert_close(alone.kernels(), &got, &expected, tolerance);
+                assert!(got == attend(&mut shared, heads, false, &steps, 1), "{}", alone.kernels());
             }
         }
     }

@@ -14,7 +14,7 @@ use weir_compute::{Backend, Batch, Dtype, Limits, Reference, Rows, Weight};
 use crate::simd::Isa;
 use crate::{Cpu, CpuOptions, Quantization};
 
-const LIMITS: Limits = Limits { max_tokens: 320, max_sequences: 4, max_context: 320 };
+const LIMITS: Limits = Limits { max_tokens: 768, max_sequences: 4, max_context: 768 };
 
 const FORMATS: [CpuOptions; 4] = [
     format(Dtype::F32, None),
@@ -54,7 +54,7 @@ fn random(seed: u64, len: usize, dtype: Dtype) -> Vec<f32> {
 /// One sequence of `rows` tokens.
 fn batch_of(rows: usize) -> Batch {
     let mut batch = Batch::default();
-    batch.push(&vec![0; rows], 0, &(0..20).collect::<Vec<_>>(), true);
+    batch.push(&vec![0; rows], 0, &(0..48).collect::<Vec<_>>(), true);
     batch
 }
 

@@ -88,7 +88,7 @@ fn a_step_that_does_not_fit_is_refused_and_the_next_one_runs() {
         |batch| batch.block_tables[0] = 20,
         |batch| batch.sequences.push(batch.sequences[0].clone()),
         |batch| batch.sampled_rows[0] = 3,
-        |batch| batch.push(&[0; 320], 0, &[0; 20], false),
+        |batch| batch.push(&[0; 768], 0, &[0; 48], false),
     ];
     for fault in faults {
         let mut batch = batch_of(3);
