@@ -92,6 +92,11 @@ pub trait Backend: Sized + Send + 'static {
 
     fn kv_layer(&mut self, blocks: usize, heads: Heads) -> Result<Self::KvLayer, Error>;
 
+    /// Steps that are slow the first time, and so are run before serving. They use block zero.
+    fn warm_up_batches(&self) -> Vec<Batch> {
+        Vec::new()
+    }
+
     /// Uploads `batch` and runs `forward`. `forward` issues the same operations on the same
     /// buffers every time, so a backend may record it once and replay the recording.
     fn run_step(

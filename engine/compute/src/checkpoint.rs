@@ -1,11 +1,14 @@
 //! Where weights come from: safetensors files, or a seeded generator.
 
+mod read_ahead;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::path::{Component, Path};
+use std::sync::Arc;
 
 use memmap2::{Mmap, MmapOptions};
 use rand::rngs::SmallRng;
@@ -13,8 +16,9 @@ use rand::{Rng, SeedableRng};
 use safetensors::SafeTensors;
 use serde::Deserialize;
 
+use self::read_ahead::ReadAhead;
 use crate::config::read_json;
-use crate::{Dtype, Error, Weight};
+use crate::{Dtype, Error, USE_VLLM, Weight};
 
 const SINGLE_FILE: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
@@ -24,14 +28,18 @@ pub trait WeightSource {
     /// The tensor `name`, which must have `shape`: `[length]` or `[rows, columns]`.
     fn weight(&self, name: &str, shape: &[usize]) -> Result<Weight<'_>, Error>;
 
+    /// Says that the tensors whose names start with `prefix` will be asked for soon.
+    fn read_ahead(&self, _prefix: &str) {}
+
     /// Says that the tensors handed out so far have been copied, so their memory may go.
     fn release(&self) {}
 }
 
 /// A model's safetensors files, one or sharded, mapped into memory.
 pub struct Checkpoint {
-    files: Vec<Mmap>,
+    files: Vec<(Arc<File>, Mmap)>,
     tensors: HashMap<String, Entry>,
+    read_ahead: ReadAhead,
 }
 
 struct Entry {
@@ -43,7 +51,8 @@ struct Entry {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let mut checkpoint = Self { files: Vec::new(), tensors: HashMap::new() };
+        let mut checkpoint =
+            Self { files: Vec::new(), tensors: HashMap::new(), read_ahead: ReadAhead::default() };
         for name in Self::file_names(folder)? {
             let path = folder.join(name);
             checkpoint.add(&path).map_err(|cause| {
@@ -83,9 +92,8 @@ impl Checkpoint {
     }
 
     fn add(&mut self, path: &Path) -> Result<(), Box<dyn std::error::Error>> {
-        // SAFETY: the mapping is only read. A checkpoint must not be rewritten while it
-        // loads; the hub's cache never does that, as it names files by their content.
-        let map = unsafe { MmapOptions::new().map(&File::open(path)?)? };
+        let file = File::open(path)?;
+        let map = map(&file, &MmapOptions::new())?;
         let (header_length, metadata) = SafeTensors::read_metadata(&map)?;
         let data = size_of::<u64>() + header_length;
         for (name, info) in metadata.tensors() {
@@ -98,9 +106,19 @@ impl Checkpoint {
             };
             self.tensors.insert(name, entry);
         }
-        self.files.push(map);
+        self.files.push((Arc::new(file), map));
         Ok(())
     }
+}
+
+fn map(file: &File, part: &MmapOptions) -> std::io::Result<Mmap> {
+    // SAFETY: the mapping is only read. A checkpoint must not be rewritten while it loads; the
+    // hub's cache never does that, as it names files by their content.
+    let map = unsafe { part.map(file)? };
+    // A hint: each fault then reads megabytes, for a fraction of the processor time.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Ok(map)
 }
 
 impl WeightSource for Checkpoint {
@@ -121,21 +139,30 @@ impl WeightSource for Checkpoint {
             safetensors::Dtype::BF16 => Dtype::Bf16,
             other => {
                 return Err(Error::Unsupported(format!(
-                    "{name} is stored as {other:?}; use a BF16, F16 or F32 checkpoint"
+                    "{name} is stored as {other:?}; use a BF16, F16 or F32 checkpoint, or {USE_VLLM}"
                 )));
             }
         };
         let (rows, columns) = rows_and_columns(shape);
-        let bytes = Cow::Borrowed(&self.files[entry.file][entry.bytes.clone()]);
+        let bytes = Cow::Borrowed(&self.files[entry.file].1[entry.bytes.clone()]);
         Ok(Weight { dtype, rows, columns, bytes })
+    }
+
+    fn read_ahead(&self, prefix: &str) {
+        let mut entries: Vec<_> =
+            self.tensors.iter().filter(|(name, _)| name.starts_with(prefix)).collect();
+        entries.sort_by_key(|(_, entry)| (entry.file, entry.bytes.start));
+        for (_, entry) in entries {
+            self.read_ahead.request(&self.files[entry.file].0, entry.bytes.clone());
+        }
     }
 
     /// Unmaps the pages read so far, or a loaded model would be resident twice.
     fn release(&self) {
-        for file in &self.files {
+        for (_, map) in &self.files {
             // SAFETY: the mapping is a read-only view of a file, so a page that is used
             // again is read again with the same content.
-            let _ = unsafe { file.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
         }
     }
 }

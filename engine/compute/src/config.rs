@@ -1,17 +1,22 @@
 //! A decoder's shape, from its `config.json`.
 
-use std::f64::consts::TAU;
+mod rope;
+
 use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use self::rope::Rope;
 use crate::{Dtype, Error, Heads};
 
 /// The values of `architectures` that [`Decoder`](crate::Decoder) runs.
 const DECODERS: [&str; 4] =
     ["LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"];
 pub(crate) const ENCODER: &str = "BertModel";
+
+/// Ends a refusal of something that this engine leaves to another.
+pub const USE_VLLM: &str = "set engine.type: VLLM on the Model";
 
 /// No real model has a dimension near this; it keeps products of two from overflowing.
 const LARGEST_DIMENSION: usize = 1 << 24;
@@ -28,6 +33,8 @@ pub struct DecoderConfig {
     pub max_context: usize,
     /// One for each pair of a head's elements, with rope scaling applied.
     pub rope_frequencies: Vec<f32>,
+    /// Multiplies attention's scores. YaRN sharpens them to make up for the longer context.
+    pub score_scale: f32,
     pub tied_embeddings: bool,
     pub qkv_bias: bool,
     pub attention_output_bias: bool,
@@ -46,8 +53,11 @@ impl DecoderConfig {
     pub fn from_value(config: serde_json::Value) -> Result<Self, Error> {
         let architecture = architecture(&config).to_owned();
         if !DECODERS.contains(&architecture.as_str()) {
+            let experts = ["num_experts", "num_local_experts", "n_routed_experts"];
+            let is_mixture = experts.iter().any(|key| config[key].as_u64() > Some(1));
+            let kind = if is_mixture { "mixture of experts" } else { "architecture" };
             return Err(Error::Unsupported(format!(
-                "the architecture {architecture:?} is not supported; use one of {}, or {ENCODER} for embeddings",
+                "the {kind} {architecture:?} is not supported; use one of {}, or {ENCODER} for embeddings, or {USE_VLLM}",
                 DECODERS.join(", ")
             )));
         }
@@ -56,6 +66,12 @@ impl DecoderConfig {
         let heads = file.heads()?;
         let qwen = architecture.starts_with("Qwen");
         let window = file.sliding_window.filter(|_| !qwen || file.use_sliding_window);
+        let rope = file.rope_scaling.as_ref().or(file.rope_parameters.as_ref());
+        let rope = rope.unwrap_or(&Rope::default()).apply(
+            heads.head_dim,
+            file.rope_theta,
+            file.max_position_embeddings,
+        )?;
         let config = Self {
             vocab_size: dimension("vocab_size", file.vocab_size)?,
             hidden_size: dimension("hidden_size", file.hidden_size)?,
@@ -65,9 +81,10 @@ impl DecoderConfig {
             norm_epsilon: file.rms_norm_eps.unwrap_or(1e-6),
             max_context: dimension(
                 "max_position_embeddings",
-                file.max_position_embeddings.min(window.unwrap_or(usize::MAX)),
+                rope.context.min(window.unwrap_or(usize::MAX)),
             )?,
-            rope_frequencies: file.rope_frequencies(heads.head_dim)?,
+            rope_frequencies: rope.frequencies,
+            score_scale: rope.score_scale,
             tied_embeddings: file.tie_word_embeddings,
             qkv_bias: file.attention_bias || architecture == "Qwen2ForCausalLM",
             attention_output_bias: file.attention_bias && architecture != "Qwen2ForCausalLM",
@@ -160,24 +177,12 @@ enum TokenIds {
     Many(Vec<u32>),
 }
 
-#[derive(Clone, Default, Deserialize)]
-struct Rope {
-    rope_type: Option<String>,
-    r#type: Option<String>,
-    rope_theta: Option<f64>,
-    factor: Option<f64>,
-    low_freq_factor: Option<f64>,
-    high_freq_factor: Option<f64>,
-    original_max_position_embeddings: Option<f64>,
-}
-
 impl File {
     fn refuse_unsupported(&self) -> Result<(), Error> {
         if self.quantization_config.is_some() {
-            return Err(Error::Unsupported(
-                "quantized checkpoints are not supported; use the model's BF16, F16 or F32 weights"
-                    .into(),
-            ));
+            return Err(Error::Unsupported(format!(
+                "quantized checkpoints are not supported; use the model's BF16, F16 or F32 weights, or {USE_VLLM}"
+            )));
         }
         match self.hidden_act.as_deref() {
             None | Some("silu") => Ok(()),
@@ -200,45 +205,5 @@ impl File {
             )));
         }
         Ok(Heads { query_heads, kv_heads, head_dim })
-    }
-
-    fn rope_frequencies(&self, head_dim: usize) -> Result<Vec<f32>, Error> {
-        let rope = self.rope_scaling.clone().or(self.rope_parameters.clone()).unwrap_or_default();
-        let theta = rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0);
-        (0..head_dim / 2)
-            .map(|pair| theta.powf(-2.0 * pair as f64 / head_dim as f64))
-            .map(|frequency| Ok(rope.scale(frequency)? as f32))
-            .collect()
-    }
-}
-
-impl Rope {
-    fn scale(&self, frequency: f64) -> Result<f64, Error> {
-        let required = |name: &str, value: Option<f64>| {
-            value
-                .filter(|value| *value > 0.0)
-                .ok_or_else(|| invalid(format!("rope scaling needs a positive {name}")))
-        };
-        match self.rope_type.as_deref().or(self.r#type.as_deref()) {
-            None | Some("default") => Ok(frequency),
-            Some("linear") => Ok(frequency / required("factor", self.factor)?),
-            Some("llama3") => {
-                let factor = required("factor", self.factor)?;
-                let low = required("low_freq_factor", self.low_freq_factor)?;
-                let high = required("high_freq_factor", self.high_freq_factor)?;
-                let trained_context = required(
-                    "original_max_position_embeddings",
-                    self.original_max_position_embeddings,
-                )?;
-                // Pairs that turned often in training keep their pace; the slow ones are
-                // stretched, with a ramp between.
-                let turns = trained_context * frequency / TAU;
-                let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
-                Ok(frequency * (kept + (1.0 - kept) / factor))
-            }
-            Some(other) => Err(Error::Unsupported(format!(
-                "rope scaling of type {other:?} is not supported; only linear and llama3 are"
-            ))),
-        }
     }
 }

@@ -40,6 +40,11 @@ pub trait Runner: Send {
 
     /// Computes `batch` and returns its sampled rows' logits. For tests and self-checks.
     fn logits(&mut self, batch: &Batch) -> Result<Vec<f32>, Error>;
+
+    /// Does what would slow the first requests. It overwrites the KV cache, so it comes first.
+    fn warm_up(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// How large the KV cache is made.
@@ -153,6 +158,14 @@ impl<B: Backend> Runner for Decoder<B> {
     fn logits(&mut self, batch: &Batch) -> Result<Vec<f32>, Error> {
         self.forward(batch)?;
         self.backend.read_buffer(&self.buffers.logits)
+    }
+
+    fn warm_up(&mut self) -> Result<(), Error> {
+        self.backend.warm_up_batches().iter().try_for_each(|batch| {
+            self.forward(batch)?;
+            let rows = vec![SampleRow::default(); batch.sampled_rows.len()];
+            self.backend.sample(&mut self.buffers.logits, &rows, &mut Vec::new())
+        })
     }
 }
 

@@ -17,7 +17,7 @@ mod weight;
 pub use backend::{Backend, HeadNorms, Heads, Limits, Norm, Rows};
 pub use batch::{BLOCK_TOKENS, Batch, Span};
 pub use checkpoint::{Checkpoint, RandomWeights, WeightSource};
-pub use config::DecoderConfig;
+pub use config::{DecoderConfig, USE_VLLM};
 pub use decoder::{CacheSize, Decoder, Runner};
 pub use encoder::Encoder;
 pub use error::Error;

@@ -4,6 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 
 use half::{bf16, f16};
+use rayon::prelude::*;
+
+/// The values that one thread converts at a time, which stay in its cache.
+const PIECE_VALUES: usize = 1 << 16;
 
 /// A floating-point format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +71,34 @@ impl Weight<'_> {
         }
     }
 
-    /// The values in `dtype`, copied only if they are stored in another.
+    /// The values in `dtype`. If they are stored in another, all threads convert them.
     pub fn bytes_as(&self, dtype: Dtype) -> Cow<'_, [u8]> {
         if dtype == self.dtype {
-            Cow::Borrowed(&self.bytes)
-        } else {
-            Weight::from_f32(&self.to_f32(), self.columns, dtype).bytes
+            return Cow::Borrowed(&self.bytes);
         }
+        let mut converted = vec![0; self.bytes.len() / self.dtype.bytes() * dtype.bytes()];
+        let pieces = self.bytes.par_chunks(PIECE_VALUES * self.dtype.bytes());
+        converted.par_chunks_mut(PIECE_VALUES * dtype.bytes()).zip(pieces).for_each(
+            |(to, from)| {
+                let rows = from.len() / self.dtype.bytes();
+                let piece = Weight { dtype: self.dtype, rows, columns: 1, bytes: from.into() };
+                to.copy_from_slice(&Weight::from_f32(&piece.to_f32(), 1, dtype).bytes);
+            },
+        );
+        converted.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tensor_of_several_pieces_is_converted_in_order() {
+        let values: Vec<f32> =
+            (0..2 * PIECE_VALUES + 5).map(|index| (index % 251) as f32).collect();
+        let [wide, narrow] = [Dtype::F32, Dtype::Bf16].map(|it| Weight::from_f32(&values, 1, it));
+        assert!(wide.bytes_as(Dtype::Bf16) == narrow.bytes);
+        assert!(narrow.bytes_as(Dtype::F32) == wide.bytes);
     }
 }

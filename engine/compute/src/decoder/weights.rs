@@ -1,6 +1,9 @@
 //! A decoder's weights, and their names in a checkpoint.
 
-use crate::{Backend, DecoderConfig, Error, HeadNorms, Norm, WeightSource};
+use crate::{Backend, DecoderConfig, Dtype, Error, HeadNorms, Norm, Weight, WeightSource};
+
+/// The layers that are read from disk while an earlier one is packed or uploaded.
+const LAYERS_AHEAD: usize = 2;
 
 pub(super) struct Weights<B: Backend> {
     pub(super) embedding: B::Matrix,
@@ -43,12 +46,13 @@ pub(super) struct Loader<'a, B> {
     pub(super) source: &'a dyn WeightSource,
 }
 
-impl<B: Backend> Loader<'_, B> {
+impl<'a, B: Backend> Loader<'a, B> {
     pub(super) fn load(mut self) -> Result<Weights<B>, Error> {
         let config = self.config;
         let frequencies = &config.rope_frequencies;
-        let frequencies =
-            crate::Weight::from_f32(frequencies, frequencies.len(), crate::Dtype::F32);
+        let frequencies = Weight::from_f32(frequencies, frequencies.len(), Dtype::F32);
+        self.source.read_ahead("model.embed_tokens.");
+        (0..LAYERS_AHEAD).for_each(|index| self.read_ahead(index));
         Ok(Weights {
             embedding: self.table("model.embed_tokens")?,
             rope_frequencies: self.backend.load_vector(&[frequencies])?,
@@ -58,7 +62,17 @@ impl<B: Backend> Loader<'_, B> {
         })
     }
 
+    /// The output matrix follows the last layer.
+    fn read_ahead(&self, layer: usize) {
+        if layer < self.config.layers {
+            self.source.read_ahead(&format!("model.layers.{layer}."));
+        } else if layer == self.config.layers && !self.config.tied_embeddings {
+            self.source.read_ahead("lm_head.");
+        }
+    }
+
     fn layer(&mut self, index: usize) -> Result<Layer<B>, Error> {
+        self.read_ahead(index + LAYERS_AHEAD);
         let config = self.config;
         let (hidden, inner, heads) = (config.hidden_size, config.intermediate_size, config.heads);
         let name = |part: &str| format!("model.layers.{index}.{part}");
@@ -104,25 +118,37 @@ impl<B: Backend> Loader<'_, B> {
         inputs: usize,
         bias: bool,
     ) -> Result<Linear<B>, Error> {
-        let source = self.source;
         let weights = parts
             .iter()
-            .map(|(name, outputs)| source.weight(&format!("{name}.weight"), &[*outputs, inputs]))
+            .map(|(name, outputs)| self.tensor(name, "weight", &[*outputs, inputs]))
             .collect::<Result<Vec<_>, _>>()?;
         let weight = self.backend.load_matrix(&weights)?;
-        source.release();
+        self.source.release();
         if !bias {
             return Ok(Linear { weight, bias: None });
         }
         let biases = parts
             .iter()
-            .map(|(name, outputs)| source.weight(&format!("{name}.bias"), &[*outputs]))
+            .map(|(name, outputs)| self.tensor(name, "bias", &[*outputs]))
             .collect::<Result<Vec<_>, _>>()?;
         Ok(Linear { weight, bias: Some(self.backend.load_vector(&biases)?) })
     }
 
     fn norm(&mut self, name: &str, width: usize) -> Result<Norm<B>, Error> {
-        let weight = self.source.weight(&format!("{name}.weight"), &[width])?;
+        let weight = self.tensor(name, "weight", &[width])?;
         Ok(Norm { weight: self.backend.load_vector(&[weight])?, epsilon: self.config.norm_epsilon })
+    }
+
+    /// Scores are linear in the queries, so their scale goes into the last weights that the
+    /// queries meet, and no backend needs to know of it.
+    fn tensor(&self, name: &str, kind: &str, shape: &[usize]) -> Result<Weight<'a>, Error> {
+        let weight = self.source.weight(&format!("{name}.{kind}"), shape)?;
+        let DecoderConfig { score_scale, head_norms, .. } = *self.config;
+        if score_scale == 1.0 || !name.ends_with(if head_norms { "q_norm" } else { "q_proj" }) {
+            return Ok(weight);
+        }
+        let mut values = weight.to_f32();
+        values.iter_mut().for_each(|value| *value *= score_scale);
+        Ok(Weight::from_f32(&values, weight.columns, Dtype::F32))
     }
 }

@@ -32,15 +32,25 @@ fn a_config_that_cannot_run_is_refused_by_name() {
         ("num_key_value_heads", json!(3), "cannot share 3 KV heads"),
         ("vocab_size", json!(u64::MAX), "vocab_size must be"),
         ("hidden_act", json!("gelu"), "activation \"gelu\""),
-        ("rope_scaling", json!({"type": "yarn"}), "\"yarn\" is not supported"),
+        ("rope_scaling", json!({"type": "longrope"}), "\"longrope\" is not supported"),
+        ("rope_scaling", json!({"type": "yarn", "factor": -4}), "needs a positive factor"),
         ("rope_scaling", json!({"type": "llama3"}), "needs a positive factor"),
-        ("quantization_config", json!({}), "quantized"),
+        ("quantization_config", json!({}), "weights, or set engine.type: VLLM"),
         ("intermediate_size", json!(64), "has shape [48, 64], not [64, 64]"),
         ("num_hidden_layers", json!(3), "no tensor model.layers.2"),
     ] {
         let message = refusal("llama2", |folder| set(&folder.join("config.json"), key, value));
         assert!(message.contains(cause), "{key}: {message}");
     }
+}
+
+#[test]
+fn a_mixture_of_experts_is_named_and_left_to_vllm() {
+    let message = refusal("qwen3", |folder| {
+        set(&folder.join("config.json"), "architectures", json!(["Qwen3MoeForCausalLM"]));
+        set(&folder.join("config.json"), "num_experts", json!(128));
+    });
+    assert!(message.starts_with("the mixture of experts") && message.contains("engine.type: VLLM"));
 }
 
 #[test]

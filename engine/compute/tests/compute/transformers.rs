@@ -49,7 +49,16 @@ fn downloaded(name: &str) -> Option<PathBuf> {
 
 #[test]
 fn every_architecture_gives_the_logits_of_transformers() {
-    for name in ["llama2", "llama3", "llama-biased", "mistral", "qwen2", "qwen3"] {
+    for name in [
+        "llama2",
+        "llama3",
+        "llama-biased",
+        "mistral",
+        "qwen2",
+        "qwen3",
+        "qwen2-yarn",
+        "qwen3-yarn",
+    ] {
         assert_logits_match(&fixture(name), &fixture(name).join("expected.json"));
     }
 }
@@ -70,6 +79,14 @@ fn rope_scaling_reads_the_same_in_the_layout_of_transformers_4() {
         DecoderConfig::from_value(old).unwrap(),
         DecoderConfig::from_value(current).unwrap()
     );
+}
+
+#[test]
+fn yarn_added_as_qwen_instructs_lengthens_the_context() {
+    let mut qwen = read_json(&fixture("qwen3/config.json"));
+    qwen["rope_scaling"] =
+        serde_json::json!({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 100});
+    assert_eq!(DecoderConfig::from_value(qwen).unwrap().max_context, 400);
 }
 
 #[test]

@@ -11,9 +11,9 @@ use weir_compute::{Dtype, Error, Weight};
 use self::format::{Bf16Dot, Format, GROUP, PLANES, STRIP, Widened};
 use self::int8::Int8;
 pub(crate) use self::product::Operands;
-use crate::memory::{Arena, Disjoint, Region};
+use crate::memory::{Arena, CACHE_LINE, Disjoint, Region};
 use crate::pool::Pool;
-use crate::simd::{Simd, widen_bf16, widen_f16};
+use crate::simd::{Simd, prefetch, widen_bf16, widen_f16};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Precision {
@@ -130,14 +130,18 @@ fn pack_strip<F: Format>(
     first_output: usize,
     mut planes: [&mut [F::Share]; PLANES],
 ) {
-    for output in 0..STRIP {
-        let Some((dtype, row)) = stacked_row(parts, first_output + output) else { break };
-        for (group, bytes) in row.chunks(GROUP * dtype.bytes()).enumerate() {
-            F::pack(
-                &decode(dtype, bytes),
-                output,
-                planes.each_mut().map(|plane| &mut plane[group]),
-            );
+    let rows: [_; STRIP] = std::array::from_fn(|output| stacked_row(parts, first_output + output));
+    // A row writes to every cache line of a group, so a group is finished before the next.
+    for group in 0..planes[0].len() {
+        for (output, &(dtype, row)) in rows.iter().flatten().enumerate() {
+            let size = GROUP * dtype.bytes();
+            let rest = &row[group * size..];
+            // The processor does not fetch ahead in this many rows by itself.
+            for line in (0..size).step_by(CACHE_LINE) {
+                prefetch(rest.as_ptr().wrapping_add(2 * size + line));
+            }
+            let values = decode(dtype, &rest[..size.min(rest.len())]);
+            F::pack(&values, output, planes.each_mut().map(|plane| &mut plane[group]));
         }
     }
 }

@@ -1,5 +1,8 @@
+use std::path::Path;
+
 use weir_compute::{
-    CacheSize, Decoder, DecoderConfig, Error, RandomWeights, Runner, SampleRow, sample_row,
+    CacheSize, Checkpoint, Decoder, DecoderConfig, Error, RandomWeights, Runner, SampleRow,
+    sample_row,
 };
 
 use super::*;
@@ -38,6 +41,32 @@ fn a_whole_model_gives_the_logits_of_the_reference() {
     for (options, tolerance) in FORMATS.into_iter().zip([5e-5, 5e-3, 6e-2, 1e-1]) {
         for cpu in backends(options) {
             assert_close(cpu.kernels(), &logits(&mut decoder(cpu), 70, 0), &expected, tolerance);
+        }
+    }
+}
+
+#[test]
+fn yarn_gives_the_logits_of_transformers() {
+    #[derive(serde::Deserialize)]
+    struct Expected {
+        prompt: Vec<u32>,
+        logits: Vec<f32>,
+    }
+
+    for name in ["qwen2-yarn", "qwen3-yarn"] {
+        let folder =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../compute/tests/fixtures").join(name);
+        let expected = std::fs::read(folder.join("expected.json")).unwrap();
+        let expected: Expected = serde_json::from_slice(&expected).unwrap();
+        let (config, weights) =
+            (DecoderConfig::read(&folder).unwrap(), Checkpoint::open(&folder).unwrap());
+        let mut batch = Batch::default();
+        batch.push(&expected.prompt, 0, &[2, 0, 1], true);
+        for (options, tolerance) in FORMATS.into_iter().zip([1e-4, 1e-2, 6e-2]) {
+            let cpu = Cpu::new(options).unwrap();
+            let mut decoder =
+                Decoder::load(cpu, &config, &weights, LIMITS, CacheSize::Tokens(48)).unwrap();
+            assert_close(name, &decoder.logits(&batch).unwrap(), &expected.logits, tolerance);
         }
     }
 }

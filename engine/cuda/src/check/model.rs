@@ -30,6 +30,7 @@ pub(crate) fn small_model(case: &Case) -> DecoderConfig {
         norm_epsilon: 1e-5,
         max_context: case.settings().limits.max_context,
         rope_frequencies: (0..pairs).map(|i| 1e4_f32.powf(-(i as f32) / pairs as f32)).collect(),
+        score_scale: 1.0,
         tied_embeddings: false,
         qkv_bias: true,
         attention_output_bias: true,

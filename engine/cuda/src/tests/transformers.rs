@@ -38,7 +38,16 @@ fn last_logits(folder: &Path, config: &DecoderConfig, prompt: &[u32]) -> Vec<f32
 #[test]
 fn every_architecture_gives_the_logits_of_transformers() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../compute/tests/fixtures");
-    for name in ["llama2", "llama3", "llama-biased", "mistral", "qwen2", "qwen3"] {
+    for name in [
+        "llama2",
+        "llama3",
+        "llama-biased",
+        "mistral",
+        "qwen2",
+        "qwen3",
+        "qwen2-yarn",
+        "qwen3-yarn",
+    ] {
         let folder = fixtures.join(name);
         let config = DecoderConfig::read(&folder).unwrap();
         let expected = fs::read(folder.join("expected.json")).unwrap();
