@@ -4,6 +4,7 @@ The tests read the kernels from the folder in WEIR_TEST_KERNELS, so nothing is r
 the host shim. Run it from the repository's root; it exits 1 if a fault goes unnoticed.
 """
 
+import argparse
 import json
 import os
 import re
@@ -17,6 +18,7 @@ KERNELS = Path(__file__).parent / "kernels"
 
 # In the order they are tried. A fault is caught by the first that fails.
 TESTS = [
+    "tests::kernels::split_keys_and_a_vocabulary_beyond_the_shortlist_match_the_reference",
     "tests::kernels::float16_heads_of_64_in_threes_match_the_reference",
     "tests::kernels::twenty_queries_a_head_and_very_wide_rows_match_the_reference",
     "tests::kernels::the_benchmark_runs_every_measurement",
@@ -36,6 +38,11 @@ FAULTS = [
     ("rotate_and_store", "padding's slot", "slot = slots[row]", "slot = slots[row] % ABSENT"),
     ("prefill_attention", "causal edge", "tile.cached + token + 1", "tile.cached + token + 2"),
     ("prefill_attention", "block table", "tables + tile.table", "tables"),
+    ("prefill_attention", "start of a split", "pages, tile.first, end", "pages, 0, end"),
+    ("prefill_attention", "end of a split", "min(tile.end, ", "min(tile.cached + tile.tokens, "),
+    ("prefill_attention", "a token's chunks", "token * tile.chunks", "token"),
+    ("prefill_attention", "head of a partial", "query_heads + head, part", "query_heads, part"),
+    ("both attentions", "weight of a chunk", " + log2f(rows.total[side])", ""),
     ("decode_attention", "KV head", "tables + chunk.table, kv_head", "tables + chunk.table, 0"),
     ("decode_attention", "second sixteen of a group", "blockIdx.y * 16", "blockIdx.y * 17"),
     ("both attentions", "matrix lane", "lane % 8 + lane / 16 * 8", "lane % 16"),
@@ -44,6 +51,15 @@ FAULTS = [
     ("merge_chunks", "first chunk", "merge.first_chunk + chunk", "chunk"),
     ("sample", "row stride", "all_logits + (u64)blockIdx.x * vocab", "all_logits + blockIdx.x"),
     ("sample", "mask bit", "word >> token % 32", "word >> token % 16"),
+    ("sample", "carry of a bin", "(amount >> 32) + carry", "(amount >> 32)"),
+    ("sample", "last ten bits", "shift >= 0; shift -=", "shift > 0; shift -="),
+    ("sample", "edge of a bin", "wanted <= above.before +", "wanted < above.before +"),
+    ("sample", "what is still wanted", "wanted - above.before", "wanted"),
+    ("sample", "scan over warps", "lane < warp ?", "lane <= warp ?"),
+    ("sample", "floor of a filter", "!(weight >= floor) ||", "!(weight >= 0.0f) ||"),
+    ("sample", "full shortlist", "listed <= SHORTLIST)", "(listed = min(listed, SHORTLIST)))"),
+    ("sample", "length of the shortlist", "{shortlist, listed}", "{shortlist, listed - 1}"),
+    ("sample", "barrier", "chosen_bin = ABSENT;\n        __syncthreads();", "chosen_bin = ABSENT;"),
     ("sample", "stretch of the draw", "first += chosen * stretch", "first += chosen"),
     ("sample", "rank of a logprob", "out[1 + 2 * rank]", "out[1 + rank]"),
 ]
@@ -88,12 +104,18 @@ def outcome(binary: str, fault: tuple[str, str] | None) -> str | None:
 
 
 def main() -> None:
-    binary = sys.argv[1] if len(sys.argv) > 1 else build_tests()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tests", nargs="?", help="weir-cuda's test binary (default: build it)")
+    parser.add_argument("--only", default="", help="a pattern that the kernel's name must match")
+    args = parser.parse_args()
+    binary = args.tests or build_tests()
     if failure := outcome(binary, None):
         sys.exit(f"the tests fail with no fault: {failure}")
     missed = 0
     print("| Kernel | Fault | Caught as |\n|---|---|---|")
     for kernel, fault, right, wrong in FAULTS:
+        if not re.search(args.only, kernel):
+            continue
         failure = outcome(binary, (right, wrong))
         missed += failure is None
         print(f"| {kernel} | {fault} | {failure or 'NOT CAUGHT'} |", flush=True)

@@ -43,7 +43,7 @@ pub(crate) fn load_decoder(
     };
     let cache = args.kv_cache_tokens.map_or(CacheSize::FitMemory, CacheSize::Tokens);
     let loader = Loader { config, weights: &*weights, limits, cache };
-    let runner = match device {
+    let mut runner = match device {
         Device::Auto | Device::Cpu => loader.load(cpu(args, dtype, limits)?)?,
         _ if args.quantization.is_some() => bail!("--quantization works only with --device cpu"),
         Device::Cuda => {
@@ -65,6 +65,8 @@ pub(crate) fn load_decoder(
             loader.load(Reference::new(threads(args))?)?
         }
     };
+    // Before the scheduler and the metrics exist, so neither sees these steps.
+    runner.warm_up()?;
     let token_bytes = 2 * config.heads.kv_width() * config.layers * dtype.bytes();
     let bounded = device != Device::Cuda && cache == CacheSize::FitMemory;
     Ok(Loaded { runner, limits, idle_tokens: bounded.then(|| IDLE_KV_BYTES / token_bytes) })

@@ -1,9 +1,12 @@
 // Paged attention. The query heads that share a KV head (a group) are rows of one matrix
 // product, so the cache is read once for them all. src/plan.rs writes the work lists.
 
-// PREFILL_QUERIES of a sequence's queries, counted token by token through the group.
+// PREFILL_QUERIES of a sequence's queries, counted token by token through the group, against
+// a range of its keys. If the keys are split into several `chunks`, token t's result is chunk
+// `chunk + t * chunks` of the partials. A range starts within the cached keys, so that every
+// query sees some of it.
 struct Tile {
-    unsigned first_row, tokens, cached, table, first_query;
+    unsigned first_row, tokens, cached, table, first_query, first, end, chunk, chunks;
 };
 
 // A range of the keys of a sequence that has one new token. Padding has `end` zero.
@@ -16,11 +19,24 @@ struct Merge {
     unsigned row, first_chunk, chunks;
 };
 
+// Leaves one query head's result over a chunk, and the log2 of its weight, for merge_chunks.
+DEVICE void store_partial(const Rows& rows, int side, u64 entry, float* partials,
+                          float* log_weights) {
+    float* partial = partials + entry * HEAD_DIM + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < HEAD_DIM / 8; ++i) {
+        partial[8 * i] = rows.out[i][2 * side];
+        partial[8 * i + 1] = rows.out[i][2 * side + 1];
+    }
+    if (threadIdx.x % 4 == 0) log_weights[entry] = rows.largest[side] + log2f(rows.total[side]);
+}
+
 // One block for each tile and KV head.
-KERNEL(2 * PREFILL_QUERIES, 2)
+KERNEL(2 * PREFILL_QUERIES, PREFILL_BLOCKS)
 prefill_attention(const Element* __restrict__ qkv, unsigned query_heads, unsigned kv_heads,
                   const Element* __restrict__ keys, const Element* __restrict__ values,
                   const unsigned* __restrict__ tables, const Tile* __restrict__ tiles,
+                  float* __restrict__ partials, float* __restrict__ log_weights,
                   Element* __restrict__ out) {
     __shared__ Packed key_tile[PREFILL_KEYS * TILE_STRIDE / 8];
     __shared__ Packed value_tile[PREFILL_KEYS * TILE_STRIDE / 8];
@@ -29,27 +45,31 @@ prefill_attention(const Element* __restrict__ qkv, unsigned query_heads, unsigne
     const unsigned upper_query = tile.first_query + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
 
     Rows rows;
-    Element* results[2];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
         const unsigned query = upper_query + 8 * side, token = query / group;
         const u64 row = tile.first_row + token, head = kv_head * group + query % group;
         const Element* source = qkv + (row * (query_heads + 2 * kv_heads) + head) * HEAD_DIM;
-        const bool real = token < tile.tokens;
-        start_row(rows, side, real ? source : nullptr, tile.cached + token + 1);
-        results[side] = real ? out + (row * query_heads + head) * HEAD_DIM : nullptr;
+        start_row(rows, side, token < tile.tokens ? source : nullptr, tile.cached + token + 1);
     }
 
     const unsigned last_token = (tile.first_query + PREFILL_QUERIES - 1) / group;
-    const unsigned end = tile.cached + min(last_token + 1, tile.tokens);
+    const unsigned end = min(tile.end, tile.cached + last_token + 1);
     const Pages pages = {keys, values, tables + tile.table, kv_head, kv_heads};
-    attend<2 * PREFILL_QUERIES, PREFILL_KEYS>(rows, pages, 0, end, (Element*)key_tile,
+    attend<2 * PREFILL_QUERIES, PREFILL_KEYS>(rows, pages, tile.first, end, (Element*)key_tile,
                                               (Element*)value_tile);
 
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-        if (!results[side]) continue;
-        unsigned* pairs = (unsigned*)results[side] + threadIdx.x % 4;
+        const unsigned query = upper_query + 8 * side, token = query / group;
+        const u64 row = tile.first_row + token, head = kv_head * group + query % group;
+        if (token >= tile.tokens) continue;
+        if (tile.chunks > 1) {
+            const u64 chunk = tile.chunk + token * tile.chunks;
+            store_partial(rows, side, chunk * query_heads + head, partials, log_weights);
+            continue;
+        }
+        unsigned* pairs = (unsigned*)(out + (row * query_heads + head) * HEAD_DIM) + threadIdx.x % 4;
 #pragma unroll
         for (int i = 0; i < HEAD_DIM / 8; ++i) {
             pairs[4 * i] = pack(rows.out[i][2 * side], rows.out[i][2 * side + 1]);
@@ -58,7 +78,6 @@ prefill_attention(const Element* __restrict__ qkv, unsigned query_heads, unsigne
 }
 
 // One warp for each chunk and KV head; blockIdx.y counts sixteens within a larger group.
-// It leaves, for each query head, the chunk's result and the log2 of its weight.
 KERNEL(32, DECODE_BLOCKS)
 decode_attention(const Element* __restrict__ qkv, unsigned query_heads, unsigned kv_heads,
                  const Element* __restrict__ keys, const Element* __restrict__ values,
@@ -90,13 +109,7 @@ decode_attention(const Element* __restrict__ qkv, unsigned query_heads, unsigned
         const unsigned query = upper_query + 8 * side;
         if (query >= group) continue;
         const u64 entry = (u64)index * query_heads + kv_head * group + query;
-        float* partial = partials + entry * HEAD_DIM + threadIdx.x % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < HEAD_DIM / 8; ++i) {
-            partial[8 * i] = rows.out[i][2 * side];
-            partial[8 * i + 1] = rows.out[i][2 * side + 1];
-        }
-        if (threadIdx.x % 4 == 0) log_weights[entry] = rows.largest[side] + log2f(rows.total[side]);
+        store_partial(rows, side, entry, partials, log_weights);
     }
 }
 

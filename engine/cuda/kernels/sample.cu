@@ -1,5 +1,5 @@
-// Sampling as `weir_compute::sample_row` defines it, one block a row. There is no sort and
-// no atomic, so the same input always gives the same token.
+// Sampling as `weir_compute::sample_row` defines it, one block a row. There is no sort, and
+// atomics only add integers, so the same input always gives the same token.
 
 // `adjustments` and `mask` are offsets in words into the input, and `logprobs` into the
 // results. src/sampler.rs writes these.
@@ -19,13 +19,6 @@ struct Candidate {
 };
 
 #define NO_CANDIDATE (Candidate{MINUS_INFINITY, ~0u})
-
-// Calls visit(token, row[token]). A token belongs to the same thread in every pass.
-template <class Visit>
-DEVICE void for_each_token(const float* row, unsigned vocab, Visit visit) {
-    const auto load = [&](unsigned token) { return row[token]; };
-    for_each<8>(threadIdx.x, vocab, SAMPLE_THREADS, load, visit);
-}
 
 DEVICE bool precedes(Candidate a, Candidate b) {
     return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
@@ -84,50 +77,8 @@ DEVICE void adjust(const float* logits, unsigned vocab, const Request& request,
     });
 }
 
-// The largest threshold up to 1 that keeps at least `wanted` tokens (COUNT) or weight, and
-// `floor` if none does. Positive floats order like their bits, so each pass over the
-// weights settles three bits, and ten passes settle them all.
-template <bool COUNT>
-DEVICE float raise_threshold(const float* weights, unsigned vocab, float floor, float wanted) {
-    const int PIVOTS = 7;
-    const unsigned one = __float_as_uint(1.0f);
-    unsigned low = __float_as_uint(floor);
-    for (int shift = 27; shift >= 0; shift -= 3) {
-        float kept[PIVOTS] = {};
-        for_each_token(weights, vocab, [&](unsigned, float weight) {
-            if (!(weight > __uint_as_float(low))) return;
-#pragma unroll
-            for (int i = 0; i < PIVOTS; ++i) {
-                const bool above = __float_as_uint(weight) >= low + ((i + 1) << shift);
-                kept[i] += !above ? 0.0f : COUNT ? 1.0f : weight;
-            }
-        });
-        unsigned raised = low;
-#pragma unroll
-        for (int i = 0; i < PIVOTS; ++i) {
-            const unsigned pivot = low + ((i + 1) << shift);
-            if (block_sum(kept[i]) >= wanted && pivot <= one) raised = pivot;
-        }
-        low = raised;
-    }
-    return __uint_as_float(low);
-}
-
 DEVICE float kept_weight(float weight, float threshold) {
     return weight >= threshold ? weight : 0.0f;
-}
-
-DEVICE float filter_threshold(const float* weights, unsigned vocab, const Request& request) {
-    float threshold = request.min_p > 0.0f ? request.min_p : 0.0f;
-    if (request.top_k > 0) threshold = raise_threshold<true>(weights, vocab, threshold, request.top_k);
-    if (request.top_p < 1.0f) {
-        float kept = 0.0f;
-        for_each_token(weights, vocab, [&](unsigned, float weight) {
-            kept += kept_weight(weight, threshold);
-        });
-        threshold = raise_threshold<false>(weights, vocab, threshold, block_sum(kept) * request.top_p);
-    }
-    return threshold;
 }
 
 // Finds the token that lies `uniform` of the way through the kept weight, in id order.
@@ -217,7 +168,8 @@ sample(const float* all_logits, unsigned vocab, const unsigned* input, float* al
             scratch[token] = expf((logit - best.logit) / request.temperature);
         });
         __syncthreads();
-        const float threshold = filter_threshold(scratch, vocab, request);
+        const float threshold =
+            filter_threshold({scratch, vocab}, request.min_p, request.top_k, request.top_p);
         chosen = draw(scratch, vocab, threshold, request.uniform, best.token);
     }
 

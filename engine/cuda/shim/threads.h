@@ -120,6 +120,9 @@ static T __shfl_xor_sync(unsigned, T value, int step) {
     return exchange(value)[threadIdx.x % 32 ^ step];
 }
 
+// A fiber is never interrupted.
+static inline unsigned atomicAdd(unsigned* to, unsigned value) { return (*to += value) - value; }
+
 static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static inline float __fdividef(float a, float b) { return a / b; }

@@ -37,7 +37,7 @@ pub struct Cuda {
     layout: Layout,
     /// This step's token rows and sampled rows, without padding.
     real_rows: (usize, usize),
-    /// What decode attention leaves for each chunk and query head.
+    /// What attention leaves for each chunk and query head.
     partials: Memory,
     log_weights: Memory,
     /// By padded rows.
@@ -94,7 +94,7 @@ impl Cuda {
         }
         let free_at_start = device.memory()?.free;
         let planner = Planner::new(limits, heads, device.multiprocessors());
-        let entries = planner.max_chunks(planner.max_rows(Rows::Sampled)) * heads.query_heads;
+        let entries = planner.max_partials() * heads.query_heads;
         Ok(Self {
             step: Memory::new(&device, planner.max_words() * size_of::<u32>())?,
             partials: Memory::new(&device, entries * heads.head_dim * size_of::<f32>())?,

@@ -2,16 +2,18 @@
 
 mod limits;
 pub(crate) mod peer;
+mod sampling;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 use weir_compute::{
-    BLOCK_TOKENS, Backend, Batch, CacheSize, Decoder, DecoderConfig, Error, Limits, RandomWeights,
-    Runner, SampleRow,
+    BLOCK_TOKENS, Batch, CacheSize, Decoder, DecoderConfig, Error, Limits, RandomWeights, Runner,
+    SampleRow,
 };
 
+pub(crate) use self::sampling::Sampling;
 use crate::device::Device;
 use crate::{Cuda, Settings};
 
@@ -22,6 +24,9 @@ pub(crate) struct Workload {
     /// Each stream's tokens before it starts to decode.
     pub context: usize,
     pub decode_steps: usize,
+    /// The cached tokens before an agent's turn, and the tokens that the turn adds.
+    pub long_context: usize,
+    pub turn_tokens: usize,
     /// What is read to find the bandwidth limit: far more than the card's cache.
     pub read_bytes: usize,
     /// The side of the square product that finds the matrix limit.
@@ -46,15 +51,35 @@ pub(crate) struct Speeds {
     pub prefill_share_of_limit: f64,
     pub streams: usize,
     pub batched_tokens_per_second: f64,
+    pub long_context: LongContext,
+    pub sampling_seconds: Sampling,
     /// The whole greedy sampling kernel over a one-stream step: a ceiling on the NaN check.
     pub nan_check_share: f64,
+}
+
+/// Steps of one sequence that has `tokens` cached.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LongContext {
+    pub tokens: usize,
+    pub turn_tokens: usize,
+    pub decode: Step,
+    pub turn: Step,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Step {
+    pub seconds: f64,
+    /// The weights and KV that it reads, over the bandwidth limit.
+    pub share_of_limit: f64,
 }
 
 pub(crate) fn run(device: &Arc<dyn Device>, workload: &Workload) -> Result<Speeds, Error> {
     let config = &workload.model;
     let read_bytes_per_second = limits::bandwidth(device, workload)?;
     let matrix_flops = limits::matrix_flops(device, workload)?;
-    let sampling = sampling_seconds(device, workload)?;
+    let sampling_seconds = sampling::seconds(device, workload)?;
 
     let mut model = Model::load(device, workload)?;
     let prefill =
@@ -62,9 +87,22 @@ pub(crate) fn run(device: &Arc<dyn Device>, workload: &Workload) -> Result<Speed
     let one_stream = model.decode_seconds(1)?;
     let batched = model.decode_seconds(workload.streams)?;
 
+    let share_of_bandwidth = |context: usize, seconds: f64| {
+        let kv_read = context * config.layers * 2 * config.heads.kv_width();
+        let bytes = (config.multiplied_weights() + kv_read) * config.dtype.bytes();
+        bytes as f64 / seconds / read_bytes_per_second
+    };
+    let Workload { long_context: tokens, turn_tokens, prefill_tokens, repeats, .. } = *workload;
+    for cached in (0..tokens).step_by(prefill_tokens) {
+        model.step(0..1, cached, prefill_tokens.min(tokens - cached))?;
+    }
+    let mut on_long_context = |new: usize| -> Result<Step, Error> {
+        let seconds = seconds_each(device, repeats, || model.step(0..1, tokens, new))?;
+        Ok(Step { seconds, share_of_limit: share_of_bandwidth(tokens, seconds) })
+    };
+    let (decode, turn) = (on_long_context(1)?, on_long_context(turn_tokens)?);
+
     let mean_context = workload.context + WARM_UP_STEPS + workload.decode_steps / 2;
-    let kv_read = mean_context * config.layers * 2 * config.heads.kv_width();
-    let decode_bytes = (config.multiplied_weights() + kv_read) * config.dtype.bytes();
     // Only the last row of a prefill meets the output matrix.
     let layer_weights = config.multiplied_weights() - config.vocab_size * config.hidden_size;
     let prefill_flops = 2 * layer_weights * workload.prefill_tokens;
@@ -72,12 +110,14 @@ pub(crate) fn run(device: &Arc<dyn Device>, workload: &Workload) -> Result<Speed
         read_bytes_per_second,
         matrix_flops,
         decode_tokens_per_second: 1.0 / one_stream,
-        decode_share_of_limit: decode_bytes as f64 / one_stream / read_bytes_per_second,
+        decode_share_of_limit: share_of_bandwidth(mean_context, one_stream),
         prefill_tokens_per_second: workload.prefill_tokens as f64 / prefill,
         prefill_share_of_limit: prefill_flops as f64 / prefill / matrix_flops,
         streams: workload.streams,
         batched_tokens_per_second: workload.streams as f64 / batched,
-        nan_check_share: sampling / one_stream,
+        long_context: LongContext { tokens, turn_tokens, decode, turn },
+        sampling_seconds,
+        nan_check_share: sampling_seconds.greedy / one_stream,
     })
 }
 
@@ -95,28 +135,25 @@ fn seconds_each(
     Ok(start.elapsed().as_secs_f64() / repeats as f64)
 }
 
-fn sampling_seconds(device: &Arc<dyn Device>, workload: &Workload) -> Result<f64, Error> {
-    let mut cuda = Cuda::on(device.clone(), workload.settings())?;
-    let mut logits = cuda.logits_buffer(workload.model.vocab_size)?;
-    cuda.write_buffer(&vec![0.0; workload.model.vocab_size], &mut logits)?;
-    cuda.sample(&mut logits, &[SampleRow::default()], &mut Vec::new())?;
-    seconds_each(device, 10 * workload.repeats, || logits.resample(1))
-}
-
 impl Workload {
     fn stream_blocks(&self) -> usize {
         (self.context + WARM_UP_STEPS + self.decode_steps).div_ceil(BLOCK_TOKENS)
     }
 
+    fn longest_sequence(&self) -> usize {
+        let stream = self.stream_blocks() * BLOCK_TOKENS;
+        (self.long_context + self.turn_tokens).max(self.prefill_tokens).max(stream)
+    }
+
     fn kv_blocks(&self) -> usize {
-        (self.streams * self.stream_blocks()).max(self.prefill_tokens.div_ceil(BLOCK_TOKENS))
+        (self.streams * self.stream_blocks()).max(self.longest_sequence().div_ceil(BLOCK_TOKENS))
     }
 
     fn settings(&self) -> Settings {
         let limits = Limits {
             max_tokens: self.prefill_tokens.max(self.context).max(self.streams),
             max_sequences: self.streams,
-            max_context: self.prefill_tokens.max(self.stream_blocks() * BLOCK_TOKENS),
+            max_context: self.longest_sequence(),
         };
         Settings {
             dtype: self.model.dtype,

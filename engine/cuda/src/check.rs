@@ -3,6 +3,7 @@
 
 pub(crate) mod model;
 mod operations;
+mod products;
 mod sampling;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use rand::{Rng, SeedableRng};
 use weir_compute::{BLOCK_TOKENS, Batch, Dtype, Error, Heads, Limits, Reference, Weight};
 
 pub(crate) use self::model::whole_model;
+pub(crate) use self::products::deep_products;
 use crate::device::Device;
 use crate::{Cuda, Settings};
 
@@ -27,8 +29,8 @@ pub(crate) struct Case {
     pub steps: &'static [&'static [usize]],
 }
 
-/// A prefill, a mixed step, and a decode that is captured and then replayed.
-const QUICK: &[&[usize]] = &[&[70, 1, 17], &[1, 3, 1], &[1, 1, 1], &[1, 1, 1]];
+/// A prefill, a mixed step with split keys, and a decode that is captured and then replayed.
+const QUICK: &[&[usize]] = &[&[70, 1, 17], &[2, 3, 1], &[1, 1, 1], &[1, 1, 1]];
 
 /// Also chunked prefills, a step that samples nothing, contexts that end on and just after
 /// the edges of pages and tiles, and graphs replayed for other sequences and other counts.
@@ -44,14 +46,18 @@ const LONG: &[&[usize]] = &[
     &[1, 1, 1, 1, 1],
 ];
 
+/// A few tokens on long prefixes, whose keys are split: two at once, beside a decode and a whole
+/// prefill, in more than one tile, and with a last range of one cached key.
+const TURNS: &[&[usize]] = &[&[330, 129, 1], &[23, 2, 1], &[1, 30, 9], &[3, 0, 0], &[1, 1, 1]];
+
 impl Case {
     pub(crate) fn quick(dtype: Dtype, heads: Heads) -> Self {
         Self { dtype, heads, width: 264, vocab: 1237, steps: QUICK }
     }
 
     /// Both precisions; groups of 1, 3, 4 and 20; rows narrower than a warp and wider than a
-    /// block; and vocabularies on both sides of the sampler's block.
-    pub(crate) fn awkward() -> [Self; 4] {
+    /// block; and vocabularies on both sides of the sampler's block and of its shortlist.
+    pub(crate) fn awkward() -> [Self; 5] {
         let case = |dtype, (query_heads, kv_heads, head_dim), width, vocab, steps| {
             let heads = Heads { query_heads, kv_heads, head_dim };
             Self { dtype, heads, width, vocab, steps }
@@ -61,6 +67,7 @@ impl Case {
             case(Dtype::F16, (9, 3, 64), 8, 37, LONG),
             case(Dtype::Bf16, (20, 1, 16), 8200, 1024, &[&[5, 1], &[1, 1], &[1, 1]]),
             case(Dtype::F16, (11, 11, 80), 72, 1025, QUICK),
+            case(Dtype::Bf16, (6, 2, 16), 8, 20_011, TURNS),
         ]
     }
 
@@ -105,8 +112,13 @@ impl Case {
 
     /// Sixteen roundings' worth. Faults show as errors near 1.
     fn tolerance(&self) -> f32 {
-        16.0 * if self.dtype == Dtype::Bf16 { 1.0 / 256.0 } else { 1.0 / 2048.0 }
+        16.0 * rounding(self.dtype)
     }
+}
+
+/// The largest relative error of rounding once.
+fn rounding(dtype: Dtype) -> f32 {
+    if dtype == Dtype::Bf16 { 1.0 / 256.0 } else { 1.0 / 2048.0 }
 }
 
 /// Runs every kernel that a model uses, and returns the worst error as a share of the tolerance.

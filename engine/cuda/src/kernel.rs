@@ -9,10 +9,14 @@ pub(crate) const PACKED: usize = 8;
 pub(crate) const ROW_THREADS: usize = 256;
 /// One warp's worth of warps, which the sampler's reductions rely on.
 pub(crate) const SAMPLE_THREADS: usize = 1024;
+/// The weights that the sampler's filters can hold in shared memory: 32 of its 48 KiB.
+const SHORTLIST: usize = 8192;
 /// Queries in a prefill block: 16 for each of its warps.
 pub(crate) const PREFILL_QUERIES: usize = 64;
 /// Keys in a tile. Two prefill tiles take 34 of the 48 KiB of static shared memory.
-const PREFILL_KEYS: usize = 64;
+pub(crate) const PREFILL_KEYS: usize = 64;
+/// Prefill blocks on one multiprocessor, which their registers limit.
+pub(crate) const PREFILL_BLOCKS: usize = 2;
 pub(crate) const DECODE_KEYS: usize = 32;
 /// Decode blocks on one multiprocessor. Each keeps two tiles in flight: 128 KiB in all.
 pub(crate) const DECODE_BLOCKS: usize = 8;
@@ -22,13 +26,14 @@ pub(crate) const ABSENT: u32 = u32::MAX;
 pub(crate) const PTX: &str = "ptx.cuh";
 
 /// The files of `kernels/`, in the order they are compiled.
-pub(crate) const FILES: [(&str, &str); 7] = [
+pub(crate) const FILES: [(&str, &str); 8] = [
     (PTX, include_str!("../kernels/ptx.cuh")),
     ("common.cuh", include_str!("../kernels/common.cuh")),
     ("rows.cu", include_str!("../kernels/rows.cu")),
     ("rotary.cu", include_str!("../kernels/rotary.cu")),
     ("attend.cuh", include_str!("../kernels/attend.cuh")),
     ("attention.cu", include_str!("../kernels/attention.cu")),
+    ("filter.cuh", include_str!("../kernels/filter.cuh")),
     ("sample.cu", include_str!("../kernels/sample.cu")),
 ];
 
@@ -115,8 +120,10 @@ impl Variant {
             ("BLOCK_TOKENS", BLOCK_TOKENS),
             ("ROW_THREADS", ROW_THREADS),
             ("SAMPLE_THREADS", SAMPLE_THREADS),
+            ("SHORTLIST", SHORTLIST),
             ("PREFILL_QUERIES", PREFILL_QUERIES),
             ("PREFILL_KEYS", PREFILL_KEYS),
+            ("PREFILL_BLOCKS", PREFILL_BLOCKS),
             ("DECODE_KEYS", DECODE_KEYS),
             ("DECODE_BLOCKS", DECODE_BLOCKS),
         ];

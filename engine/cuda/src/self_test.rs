@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use weir_compute::{DecoderConfig, Error, Heads};
 
-use crate::benchmark::{self, Speeds, Workload, peer};
+use crate::benchmark::{self, LongContext, Sampling, Speeds, Workload, peer};
 use crate::check::{self, Case};
 use crate::device::Device;
 use crate::gpu::Gpu;
@@ -15,7 +15,7 @@ use crate::kernel::Variant;
 
 const LLAMA_LAYERS: usize = 32;
 /// What the benchmark takes with every layer. A smaller card gets a quarter of them.
-const LLAMA_BYTES: usize = 20 << 30;
+const LLAMA_BYTES: usize = 21 << 30;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +42,8 @@ pub fn self_test() -> Result<Report, Error> {
     let device: Arc<dyn Device> = Arc::new(gpu);
 
     let mut worst_error = check_thoroughly(&device, &full_size)?;
+    tracing::info!("checking the products at their real depth");
+    worst_error = worst_error.max(check::deep_products(&device, &model)?);
     let awkward = Case::awkward();
     for case in &awkward {
         worst_error = worst_error.max(check_thoroughly(&(Arc::new(open(case)?) as _), case)?);
@@ -57,6 +59,8 @@ pub fn self_test() -> Result<Report, Error> {
         streams: 64,
         context: 256,
         decode_steps: 128,
+        long_context: 32_768,
+        turn_tokens: 20,
         read_bytes: 1 << 30,
         matrix_side: 8192,
         repeats: 20,
@@ -89,7 +93,7 @@ pub(crate) fn full_size(model: &DecoderConfig) -> Case {
         heads: model.heads,
         width: model.hidden_size,
         vocab: model.vocab_size,
-        steps: &[&[700, 130, 1], &[700, 1, 1], &[1, 1, 1], &[1, 1, 1]],
+        steps: &[&[700, 130, 1], &[700, 1, 1], &[20, 1, 1], &[1, 1, 1], &[1, 1, 1]],
     }
 }
 
@@ -136,6 +140,21 @@ impl fmt::Display for Report {
         if let Some(cause) = &self.transformers_error {
             write!(out, "; transformers was not measured: {cause}")?;
         }
+        let LongContext { tokens, turn_tokens, .. } = speeds.long_context;
+        for (new, step) in
+            [(1, speeds.long_context.decode), (turn_tokens, speeds.long_context.turn)]
+        {
+            let (milliseconds, share) = (1e3 * step.seconds, 100.0 * step.share_of_limit);
+            let name = format!("{new} on {tokens}");
+            write!(out, "\n{name:18}{milliseconds:.1} ms a step, {share:.0}% of the limit")?;
+        }
+        let Sampling { greedy, temperature, top_k, top_p } = speeds.sampling_seconds;
+        let [greedy, temperature, top_k, top_p] =
+            [greedy, temperature, top_k, top_p].map(|it| 1e6 * it);
+        write!(
+            out,
+            "\nsampling          greedy {greedy:.0} µs, temperature {temperature:.0}, top_k {top_k:.0}, top_p {top_p:.0}"
+        )?;
         let share = 100.0 * speeds.nan_check_share;
         write!(out, "\nNaN check         at most {share:.2}% of a step (target under 0.5%)")
     }
@@ -144,6 +163,7 @@ impl fmt::Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::benchmark::Step;
 
     #[test]
     fn the_report_sets_each_figure_beside_its_target() {
@@ -156,6 +176,18 @@ mod tests {
             prefill_share_of_limit: 0.06,
             streams: 7,
             batched_tokens_per_second: 80.0,
+            long_context: LongContext {
+                tokens: 1000,
+                turn_tokens: 20,
+                decode: Step { seconds: 0.007, share_of_limit: 0.7 },
+                turn: Step { seconds: 0.008, share_of_limit: 0.6 },
+            },
+            sampling_seconds: Sampling {
+                greedy: 1e-6,
+                temperature: 2e-6,
+                top_k: 3e-6,
+                top_p: 4e-6,
+            },
             nan_check_share: 0.09,
         };
         let report = Report {
@@ -175,6 +207,9 @@ model             Llama-3.1-8B's shape, 8 of 32 layers
 decode, 1 stream  3 tokens/s, 4% of the limit (target 75%)
 prefill           5 tokens/s, 6% of the limit (target 55%)
 7 streams         80 tokens/s, 2.0x transformers' 40 (target 3x)
+1 on 1000         7.0 ms a step, 70% of the limit
+20 on 1000        8.0 ms a step, 60% of the limit
+sampling          greedy 1 µs, temperature 2, top_k 3, top_p 4
 NaN check         at most 9.00% of a step (target under 0.5%)";
         assert_eq!(report.to_string(), expected);
     }

@@ -92,6 +92,11 @@ impl Backend for Cuda {
         Ok(KvLayer { keys: self.allocate(bytes)?, values: self.allocate(bytes)? })
     }
 
+    fn warm_up_batches(&self) -> Vec<Batch> {
+        self.planner.warm_up_batches()
+    }
+
+    /// Only queues the work, so the host can prepare the sampling while the card computes.
     fn run_step(
         &mut self,
         batch: &Batch,
@@ -216,7 +221,18 @@ impl Backend for Cuda {
         self.launch(
             Kernel::PrefillAttention,
             Grid { x: layout.tiles.count * kv_heads, y: 1, threads },
-            arguments![qkv, query_heads, kv_heads, keys, values, tables, tiles, out],
+            arguments![
+                qkv,
+                query_heads,
+                kv_heads,
+                keys,
+                values,
+                tables,
+                tiles,
+                partials,
+                log_weights,
+                out
+            ],
         )?;
         let y = (query_heads / kv_heads).div_ceil(QUERIES_PER_WARP);
         self.launch(

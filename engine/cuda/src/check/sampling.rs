@@ -96,5 +96,26 @@ fn examples(random: &mut Random, vocab: usize) -> Vec<(Vec<f32>, SampleRow)> {
         }
         (logits, row)
     };
-    rows.into_iter().map(with_logits).collect()
+    rows.into_iter().map(with_logits).chain(edges(vocab)).collect()
+}
+
+/// Logits that fall from each token to the next, and a draw of the last one kept. Where they fall
+/// by a hair, a threshold that is wrong in any bit shows. The filters keep a few tokens, or most.
+fn edges(vocab: usize) -> impl Iterator<Item = (Vec<f32>, SampleRow)> {
+    let (hair, few, most) = (2e-5, vocab / 9, vocab - vocab / 8);
+    let filters = [
+        (hair, few, 1.0),
+        (hair, most, 1.0),
+        (hair, 0, 0.1234),
+        (hair, 0, 0.9),
+        (hair, few, 0.7),
+        (hair, most, 0.2),
+        (0.5, 1, 1.0),
+        (0.5, 2, 0.9),
+    ];
+    filters.into_iter().map(move |(fall, top_k, top_p)| {
+        let logits = (0..vocab).map(|token| -fall * token as f32).collect();
+        let row = SampleRow { temperature: 1.0, uniform: 0.999_99, ..SampleRow::default() };
+        (logits, SampleRow { top_k, top_p, ..row })
+    })
 }

@@ -55,6 +55,36 @@ fn a_decode_step_is_one_replay_and_one_launch_and_reads_back_only_its_tokens() {
 }
 
 #[test]
+fn after_warming_up_no_step_captures_a_graph_and_the_answers_are_the_same() {
+    let run = |model: &mut Decoder<Cuda>| {
+        let mut sampled = step(model, &[(&[7, 8, 9], 0, 0)]);
+        for sequences in 1..=small_case().settings().limits.max_sequences {
+            let others = (1..sequences as u32).map(|block| (&[5][..], 0, block));
+            let batch: Vec<_> = others.chain([(&[4][..], 2 + sequences, 0)]).collect();
+            sampled.extend(step(model, &batch));
+        }
+        sampled
+    };
+    let (host, mut warm) = model();
+    warm.warm_up().unwrap();
+    let graphs = host.state().graphs.len();
+    assert_eq!(run(&mut warm), run(&mut model().1));
+    assert_eq!(host.state().graphs.len(), graphs);
+}
+
+#[test]
+fn a_forward_pass_is_queued_without_waiting_for_the_card() {
+    let (host, mut cuda) = backend(small_case().settings());
+    let input = cuda.buffer(Rows::Tokens, 16).unwrap();
+    let mut out = cuda.buffer(Rows::Tokens, 8).unwrap();
+    for batch in small_case().batches() {
+        cuda.run_step(&batch, &mut |cuda| cuda.gated_activation(&input, &mut out)).unwrap();
+    }
+    let state = host.state();
+    assert_eq!((state.replays, state.waits), (1, 0));
+}
+
+#[test]
 fn the_padding_of_a_graph_leaves_other_sequences_alone() {
     let next_token = |others: usize| {
         let (_, mut model) = model();

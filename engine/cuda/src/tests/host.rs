@@ -31,15 +31,17 @@ pub(super) struct Host {
 pub(super) struct State {
     pub allocations: HashMap<Address, usize>,
     capture: Option<Vec<Command>>,
-    graphs: Vec<Vec<Command>>,
+    pub graphs: Vec<Vec<Command>>,
     /// Launches and products issued one by one, whether run or captured.
     pub commands: usize,
     pub replays: usize,
     pub downloaded_bytes: usize,
+    /// Calls that would wait for a real card.
+    pub waits: usize,
 }
 
 #[derive(Clone)]
-enum Command {
+pub(super) enum Command {
     Launch(Kernel, Grid, Vec<Argument>),
     Gemm(Gemm),
 }
@@ -168,6 +170,7 @@ impl Device for Host {
     }
 
     fn download(&self, from: Address, bytes: &mut [u8]) -> Result<(), Error> {
+        self.synchronize()?;
         self.outside_capture().downloaded_bytes += bytes.len();
         // SAFETY: `Memory` has checked the range.
         unsafe { bytes.as_mut_ptr().copy_from_nonoverlapping(from.0 as *const u8, bytes.len()) };
@@ -175,7 +178,7 @@ impl Device for Host {
     }
 
     fn synchronize(&self) -> Result<(), Error> {
-        drop(self.outside_capture());
+        self.outside_capture().waits += 1;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use weir_compute::{Adjustment, Backend, Dtype, Heads, SampleRow, sample_row};
+use weir_compute::{Adjustment, Backend, DecoderConfig, Dtype, Heads, SampleRow, sample_row};
 
 use super::host::Host;
 use super::{announce_skip, shim, small_case, variant_of};
@@ -45,6 +45,22 @@ fn ungrouped_heads_of_80_match_the_reference() {
 }
 
 #[test]
+fn split_keys_and_a_vocabulary_beyond_the_shortlist_match_the_reference() {
+    assert_matches(&Case::awkward()[4], 12);
+}
+
+#[test]
+fn a_deep_product_passes_only_if_it_sums_in_f32() {
+    let case = small_case();
+    let model = DecoderConfig { hidden_size: 8, intermediate_size: 1024, ..small_model(&case) };
+    let check = |source| check::deep_products(&Host::from_source(source, 1).device(), &model);
+    let sound = shim::source(variant_of(&case), str::to_owned);
+    let faulty = sound.replace("sum += widen(a[l", "sum = widen(narrow(sum)) + widen(a[l");
+    assert!(check(sound).unwrap() < SAFE_SHARE_OF_TOLERANCE);
+    assert!(check(faulty).unwrap_err().to_string().contains("product differs"));
+}
+
+#[test]
 fn the_start_up_check_passes_with_room_for_llama_on_an_h100() {
     let case = Case::quick(Dtype::Bf16, llama_8b().unwrap().heads);
     let worst = check::kernels(&Host::new(&case, H100_MULTIPROCESSORS).device(), &case).unwrap();
@@ -72,7 +88,7 @@ fn random_mixtures_of_sampling_options_choose_the_defined_token() {
     let case = small_case();
     let mut cuda = Cuda::on(Host::new(&case, 1).device(), case.settings()).unwrap();
     let mut random = SmallRng::seed_from_u64(5);
-    for vocab in [1, 2, 33, 1000, 2049].repeat(8).into_iter().chain([128_256]) {
+    for vocab in [1, 2, 33, 1000, 2049, 9001].repeat(8).into_iter().chain([128_256]) {
         let logits: Vec<f32> = (0..vocab).map(|_| 12.0 * random.random::<f32>().powi(9)).collect();
         let row = random_row(&mut random, vocab);
         let mut buffer = cuda.logits_buffer(vocab).unwrap();
@@ -112,6 +128,8 @@ fn small_workload() -> Workload {
         streams: 3,
         context: 12,
         decode_steps: 2,
+        long_context: 70,
+        turn_tokens: 3,
         read_bytes: 300_016,
         matrix_side: 24,
         repeats: 1,
@@ -128,11 +146,16 @@ fn the_benchmarks_peer_runs_on_a_cpu() {
 fn the_benchmark_runs_every_measurement() {
     let (host, workload) = (Host::new(&small_case(), 1), small_workload());
     let speeds = serde_json::to_value(benchmark::run(&host.device(), &workload).unwrap()).unwrap();
-    for (name, figure) in speeds.as_object().unwrap() {
-        assert!(figure.as_f64().is_some_and(|figure| figure > 0.0), "{name} is {figure}");
+    assert_positive("speeds", &speeds);
+    // Each size is captured in its first step of five, and the long context decodes twice.
+    assert_eq!(host.state().replays, 2 * 4 + 2);
+}
+
+fn assert_positive(name: &str, figure: &serde_json::Value) {
+    match figure.as_object() {
+        Some(figures) => figures.iter().for_each(|(name, figure)| assert_positive(name, figure)),
+        None => assert!(figure.as_f64().is_some_and(|figure| figure > 0.0), "{name} is {figure}"),
     }
-    // Each size is captured in its first step of five.
-    assert_eq!(host.state().replays, 2 * 4);
 }
 
 #[test]
