@@ -1,11 +1,15 @@
 //! The command line. A flag has vLLM's name wherever vLLM has one.
 
+mod vllm_only;
+
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use weir_service::LogArgs;
+
+use self::vllm_only::VllmOnly;
 
 /// Serve a language or embedding model over the OpenAI API
 #[derive(Parser)]
@@ -68,6 +72,8 @@ pub(crate) struct ServeArgs {
     pub(crate) load: LoadArgs,
     #[command(flatten, next_help_heading = "Limits")]
     pub(crate) limits: LimitArgs,
+    #[command(flatten)]
+    _vllm_only: VllmOnly,
 }
 
 #[derive(Args, Clone)]
@@ -78,8 +84,8 @@ pub(crate) struct LoadArgs {
     /// The precision of the weights and the KV cache; auto follows the checkpoint
     #[arg(long, default_value = "auto")]
     pub(crate) dtype: Precision,
-    /// Quantize the weights as they load (cpu only)
-    #[arg(long)]
+    /// Quantize the weights as they load, to int8 (cpu only)
+    #[arg(long, value_parser = quantization)]
     pub(crate) quantization: Option<Quantization>,
     /// dummy makes random weights from config.json alone
     #[arg(long, default_value = "auto")]
@@ -145,7 +151,7 @@ pub(crate) enum Precision {
     Float32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Quantization {
     Int8,
 }
@@ -155,6 +161,11 @@ pub(crate) enum LoadFormat {
     #[value(alias = "safetensors")]
     Auto,
     Dummy,
+}
+
+fn quantization(text: &str) -> Result<Quantization, String> {
+    let int8 = (text == "int8").then_some(Quantization::Int8);
+    int8.ok_or_else(|| vllm_only::refusal("quantization other than int8"))
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

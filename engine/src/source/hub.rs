@@ -2,28 +2,30 @@
 
 use std::fmt;
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use hf_hub::{HFClient, HFError};
+use anyhow::{Context, bail, ensure};
+use tokio::task::JoinSet;
 use weir_compute::{Checkpoint, DecoderConfig, Encoder};
 
+use super::client::{Client, Remote};
 use super::progress::Progress;
+use super::retry::Retries;
+use super::{ADAPTER_CONFIG, adapter_refusal, blob, environment};
 
-const CONFIG: &str = "config.json";
+pub(super) const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const POOLING: &str = "1_Pooling/config.json";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 const DECODER_EXTRAS: [&str; 3] =
     ["generation_config.json", "tokenizer_config.json", "chat_template.jinja"];
 
-const ATTEMPTS: u32 = 5;
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+/// As in the Python client. The hub limits the speed of each connection.
+const FILES_AT_ONCE: usize = 8;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Repository {
     pub(super) owner: String,
     pub(super) name: String,
@@ -40,13 +42,12 @@ impl Repository {
     /// A model that is in the cache starts without the network and without a write. A branch
     /// is therefore not followed, and replicas that share a cache all run the same weights.
     pub(super) async fn fetch(&self, with_weights: bool) -> anyhow::Result<PathBuf> {
-        let cache = hf_hub::resolve_cache_dir();
+        let cache = environment::cache();
         if let Some(snapshot) = self.cached(&cache, with_weights) {
             return Ok(snapshot);
         }
-        let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
         ensure!(
-            !["1", "on", "yes", "true"].contains(&offline.as_str()),
+            !environment::is_offline(),
             "{self} is not in {}, and HF_HUB_OFFLINE forbids downloading it",
             cache.display()
         );
@@ -58,9 +59,10 @@ impl Repository {
         })?;
         match self.cached(&cache, with_weights) {
             Some(snapshot) => Ok(snapshot),
-            None => {
-                self.download(with_weights).await.with_context(|| format!("cannot download {self}"))
-            }
+            None => self
+                .download(&cache, with_weights)
+                .await
+                .with_context(|| format!("cannot download {self}")),
         }
     }
 
@@ -86,8 +88,7 @@ impl Repository {
         needed.iter().all(|file| snapshot.join(file).exists()).then_some(snapshot)
     }
 
-    /// Lets one replica download while the others wait. The client's own locks give up after
-    /// ten seconds, and whoever does get one downloads the file again.
+    /// Lets one replica download while the others wait.
     async fn lock(&self, cache: &Path) -> std::io::Result<File> {
         let folder = cache.join(".locks").join(self.folder_name());
         fs::create_dir_all(&folder)?;
@@ -99,111 +100,143 @@ impl Repository {
         tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await?
     }
 
-    async fn download(&self, with_weights: bool) -> anyhow::Result<PathBuf> {
+    async fn download(&self, cache: &Path, with_weights: bool) -> anyhow::Result<PathBuf> {
         tracing::info!(repository = %self, "downloading");
-        let client = HFClient::builder().retry_max_attempts(1).build()?;
-        let mut download = Download { client, repository: self, revision: self.revision.clone() };
-        let config = download.file(CONFIG).await?.context(
-            "it has no config.json; check the name and the revision, and set HF_TOKEN if it is private",
-        )?;
-        let snapshot = config.parent().context("the cache has no snapshot folder")?;
-        // The rest comes from the same commit, even if the branch moves meanwhile.
-        download.revision = snapshot.file_name().unwrap_or_default().to_string_lossy().into();
+        let download = Arc::new(Download {
+            client: Client::new()?,
+            repository: self.clone(),
+            root: cache.join(self.folder_name()),
+            progress: Progress::new(),
+        });
+        tokio::select! {
+            snapshot = download.model(with_weights) => snapshot,
+            never = download.progress.log() => match never {},
+        }
+    }
+}
 
-        let extras = if Encoder::recognises(snapshot)? {
+struct Download {
+    client: Client,
+    repository: Repository,
+    /// The repository's folder in the cache.
+    root: PathBuf,
+    progress: Progress,
+}
+
+impl Download {
+    async fn model(self: &Arc<Self>, with_weights: bool) -> anyhow::Result<PathBuf> {
+        // Every file comes from this commit, even if the branch moves meanwhile.
+        let commit = self.resolve().await?;
+        let snapshot = self.root.join("snapshots").join(&commit);
+        let extras = if Encoder::recognises(&snapshot)? {
             Encoder::OPTIONAL_FILES
         } else {
             // An unsupported model is refused before its weights are fetched.
-            DecoderConfig::read(snapshot)?;
+            DecoderConfig::read(&snapshot)?;
             DECODER_EXTRAS
         };
         // Optional files come first, since `cached` cannot tell that one is missing.
-        for file in extras.into_iter().chain([SHARD_INDEX]) {
-            download.file(file).await?;
-        }
-        let weights = Checkpoint::file_names(snapshot)?;
-        for file in [TOKENIZER]
-            .into_iter()
-            .chain(weights.iter().map(String::as_str).filter(|_| with_weights))
-        {
-            let found = download.file(file).await?.is_some();
-            ensure!(
-                found,
-                "it has no {file}; the engine needs safetensors weights and a {TOKENIZER}"
-            );
-        }
-        Ok(snapshot.to_owned())
-    }
-}
-
-struct Download<'a> {
-    client: HFClient,
-    repository: &'a Repository,
-    revision: String,
-}
-
-enum Attempt {
-    Done(Option<PathBuf>),
-    Retry(anyhow::Error),
-}
-
-impl Download<'_> {
-    /// None if the repository has no such file.
-    async fn file(&self, file: &str) -> anyhow::Result<Option<PathBuf>> {
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            match self.attempt(file).await? {
-                Attempt::Done(path) => return Ok(path),
-                Attempt::Retry(error) if attempts == ATTEMPTS => {
-                    bail!("{file} failed {ATTEMPTS} times, last with: {}", error.root_cause());
-                }
-                Attempt::Retry(error) => {
-                    tracing::warn!(file, error = %error.root_cause(), "retrying a download");
-                    tokio::time::sleep(FIRST_RETRY * (1 << (attempts - 1))).await;
-                }
+        self.files(&commit, extras.into_iter().chain([SHARD_INDEX])).await?;
+        let require = |missing: Option<String>| match missing {
+            Some(file) => {
+                bail!("it has no {file}; the engine needs safetensors weights and a {TOKENIZER}")
             }
-        }
-    }
-
-    async fn attempt(&self, file: &str) -> anyhow::Result<Attempt> {
-        let progress = Arc::new(Progress::new(file));
-        let repository = self.client.model(&self.repository.owner, &self.repository.name);
-        let request = repository.download_file().filename(file).revision(&self.revision);
-        let patience = patience();
-        let result = tokio::select! {
-            result = request.progress(Arc::clone(&progress)).send() => result,
-            () = progress.until_stalled(patience) => {
-                return Ok(Attempt::Retry(anyhow!("nothing arrived for {patience:?}")));
-            }
+            None => Ok(()),
         };
-        match result {
-            Ok(path) => verify_size(path, progress.announced_size()),
-            Err(HFError::EntryNotFound { .. }) => Ok(Attempt::Done(None)),
-            Err(HFError::AuthRequired { .. } | HFError::Forbidden { .. }) => bail!(
-                "the hub refused access; check the name, and if the repository is gated or private, accept its terms and set HF_TOKEN"
-            ),
-            Err(HFError::Io(error)) => Err(error).context("cannot write to the cache"),
-            Err(error) => Ok(Attempt::Retry(error.into())),
+        require(self.files(&commit, [TOKENIZER]).await?)?;
+        if with_weights {
+            require(self.files(&commit, Checkpoint::file_names(&snapshot)?).await?)?;
         }
+        Ok(snapshot)
+    }
+
+    /// Fetches the config, and returns the commit that the revision names.
+    async fn resolve(&self) -> anyhow::Result<String> {
+        let revision = &self.repository.revision;
+        let Some(config) = self.describe(revision, CONFIG).await? else {
+            ensure!(self.describe(revision, ADAPTER_CONFIG).await?.is_none(), adapter_refusal());
+            bail!(
+                "it has no config.json; check the name and the revision, and set HF_TOKEN if it is private"
+            );
+        };
+        self.store(&config.commit, CONFIG, &config).await?;
+        if config.commit != *revision {
+            fs::write(with_folder(self.root.join("refs").join(revision))?, &config.commit)?;
+        }
+        Ok(config.commit)
+    }
+
+    /// Fetches files side by side, and returns one that the repository lacks, if any.
+    async fn files(
+        self: &Arc<Self>,
+        commit: &str,
+        files: impl IntoIterator<Item = impl Into<String>>,
+    ) -> anyhow::Result<Option<String>> {
+        let (mut files, mut running, mut missing) = (files.into_iter(), JoinSet::new(), None);
+        loop {
+            for file in files.by_ref().take(FILES_AT_ONCE - running.len()) {
+                let (download, commit, file) = (Arc::clone(self), commit.to_owned(), file.into());
+                running.spawn(async move {
+                    anyhow::Ok((!download.file(&commit, &file).await?).then_some(file))
+                });
+            }
+            let Some(outcome) = running.join_next().await else { return Ok(missing) };
+            missing = missing.or(outcome??);
+        }
+    }
+
+    /// False if the repository has no such file.
+    async fn file(&self, commit: &str, file: &str) -> anyhow::Result<bool> {
+        if self.root.join("snapshots").join(commit).join(file).exists() {
+            return Ok(true);
+        }
+        let remote = self.describe(commit, file).await?;
+        match &remote {
+            Some(remote) => self.store(commit, file, remote).await?,
+            None => {
+                fs::write(with_folder(self.root.join(".no_exist").join(commit).join(file))?, "")?
+            }
+        }
+        Ok(remote.is_some())
+    }
+
+    fn url(&self, revision: &str, file: &str) -> reqwest::Url {
+        self.client.url(&self.repository.owner, &self.repository.name, revision, file)
+    }
+
+    async fn describe(&self, revision: &str, file: &str) -> anyhow::Result<Option<Remote>> {
+        let (url, mut retries) = (self.url(revision, file), Retries::default());
+        loop {
+            match self.client.describe(&url).await {
+                Ok(remote) => return Ok(remote),
+                Err(failure) => retries.wait(file, failure, 0).await?,
+            }
+        }
+    }
+
+    /// The content goes under `blobs`, and the snapshot gets a relative link to it.
+    async fn store(&self, commit: &str, file: &str, remote: &Remote) -> anyhow::Result<()> {
+        let name = Path::new("blobs").join(&remote.etag);
+        let blob = with_folder(self.root.join(&name))?;
+        if !blob.exists() {
+            let url = self.url(commit, file);
+            blob::download(&self.client, &url, file, remote, &blob, &self.progress).await?;
+        }
+        let link = with_folder(self.root.join("snapshots").join(commit).join(file))?;
+        if !link.exists() {
+            // A link may have outlived its blob.
+            let _ = fs::remove_file(&link);
+            let root = "../".repeat(1 + Path::new(file).components().count());
+            symlink(Path::new(&root).join(name), &link).context("cannot write to the cache")?;
+        }
+        Ok(())
     }
 }
 
-/// The client stores whatever body it is sent, an error page too.
-fn verify_size(path: PathBuf, announced: Option<u64>) -> anyhow::Result<Attempt> {
-    let size = fs::metadata(&path)?.len();
-    let Some(announced) = announced.filter(|&announced| announced != size) else {
-        return Ok(Attempt::Done(Some(path)));
-    };
-    fs::remove_file(fs::canonicalize(&path)?)?;
-    fs::remove_file(&path)?;
-    Ok(Attempt::Retry(anyhow!("{size} bytes arrived in place of {announced}")))
-}
-
-/// How long a download may be silent. The variable is the one that the Python client reads.
-fn patience() -> Duration {
-    let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|text| text.parse().ok());
-    seconds.filter(|&seconds| seconds > 0).map_or(DEFAULT_PATIENCE, Duration::from_secs)
+/// Makes the folder that `path` is to be in.
+fn with_folder(path: PathBuf) -> anyhow::Result<PathBuf> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).context("cannot write to the cache")?;
+    Ok(path)
 }
 
 #[cfg(test)]

@@ -1,13 +1,20 @@
 //! Where a model comes from: a folder, or a repository of the Hugging Face hub.
 
+mod blob;
+mod client;
+mod environment;
 mod hub;
 mod progress;
+mod retry;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
+use weir_compute::USE_VLLM;
 
-use self::hub::Repository;
+use self::hub::{CONFIG, Repository};
+
+const ADAPTER_CONFIG: &str = "adapter_config.json";
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Source {
@@ -47,10 +54,19 @@ impl Source {
     /// The folder that holds the model, after any download.
     pub(crate) async fn fetch(self, with_weights: bool) -> anyhow::Result<PathBuf> {
         match self {
-            Self::Folder(folder) => Ok(folder),
+            Self::Folder(folder) => {
+                let is_adapter =
+                    folder.join(ADAPTER_CONFIG).exists() && !folder.join(CONFIG).exists();
+                ensure!(!is_adapter, adapter_refusal());
+                Ok(folder)
+            }
             Self::Hub(repository) => repository.fetch(with_weights).await,
         }
     }
+}
+
+fn adapter_refusal() -> String {
+    format!("LoRA adapters are not supported; merge the adapter into its base model, or {USE_VLLM}")
 }
 
 /// Whether a name is safe as one part of a URL and of a path in the cache.

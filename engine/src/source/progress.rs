@@ -1,64 +1,41 @@
 //! Shows a download: a bar on a terminal, and a log line now and then elsewhere.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::convert::Infallible;
 use std::time::Duration;
 
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const LOG_PERIOD: Duration = Duration::from_secs(5);
 
-pub(super) struct Progress {
-    bar: ProgressBar,
-    /// The size that the hub announced, or zero.
-    size: AtomicU64,
-}
+/// The bytes of all the files that have been started.
+pub(super) struct Progress(ProgressBar);
 
 impl Progress {
-    pub(super) fn new(file: &str) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
-        let bar = ProgressBar::no_length()
-            .with_style(style.expect("the template is valid"))
-            .with_message(file.to_owned())
-            .with_finish(ProgressFinish::AndClear);
-        Self { bar, size: AtomicU64::new(0) }
+    pub(super) fn new() -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}");
+        let bar = ProgressBar::new(0).with_style(style.expect("the template is valid"));
+        Self(bar.with_finish(ProgressFinish::AndClear))
     }
 
-    pub(super) fn announced_size(&self) -> Option<u64> {
-        Some(self.size.load(Ordering::Relaxed)).filter(|&size| size > 0)
+    pub(super) fn expect(&self, bytes: u64) {
+        self.0.inc_length(bytes);
     }
 
-    /// Reports progress, and returns if no byte arrives for `patience`.
-    pub(super) async fn until_stalled(&self, patience: Duration) {
-        let period = LOG_PERIOD.min(patience);
-        let (mut received, mut silence) = (0, Duration::ZERO);
-        while silence < patience {
-            tokio::time::sleep(period).await;
-            let before = std::mem::replace(&mut received, self.bar.position());
-            silence = if received == before { silence + period } else { Duration::ZERO };
-            if self.bar.is_hidden() {
-                let (mib, of_mib) = (received >> 20, self.announced_size().map(|size| size >> 20));
-                tracing::info!(file = self.bar.message(), mib, of_mib, "downloading");
-            }
-        }
+    pub(super) fn add(&self, bytes: u64) {
+        self.0.inc(bytes);
     }
-}
 
-impl ProgressHandler for Progress {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
-        match event {
-            DownloadEvent::Start { total_bytes, .. } => {
-                self.size.store(*total_bytes, Ordering::Relaxed);
-                self.bar.set_length(*total_bytes);
+    pub(super) fn subtract(&self, bytes: u64) {
+        self.0.dec(bytes);
+    }
+
+    pub(super) async fn log(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(LOG_PERIOD).await;
+            if self.0.is_hidden() {
+                let (mib, of_mib) = (self.0.position() >> 20, self.0.length().map(|it| it >> 20));
+                tracing::info!(mib, of_mib, "downloading");
             }
-            DownloadEvent::Progress { files } => {
-                files.iter().for_each(|file| self.bar.set_position(file.bytes_completed));
-            }
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
-                self.bar.set_position(*bytes_completed);
-            }
-            DownloadEvent::Complete => {}
         }
     }
 }

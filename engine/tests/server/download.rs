@@ -1,108 +1,44 @@
 //! Downloads, from a fake hub on the loopback interface.
 
-use std::collections::VecDeque;
+use std::fs;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
-use axum::Router;
-use axum::body::{Body, Bytes};
-use axum::extract::{self, State};
-use axum::http::{HeaderMap, Method, StatusCode};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
 use futures::future::join_all;
-use futures::{StreamExt, stream};
+use safetensors::SafeTensors;
 use serde_json::{Map, json};
-use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::sync::Barrier;
 
-use crate::checkpoint::{config, shapes, tiny, write_json};
+use crate::checkpoint::{config, write_json};
 use crate::client::CHAT;
-use crate::process::{Engine, command, last_words, terminate};
+use crate::fake_hub::{COMMIT, FakeHub, Fault};
+use crate::process::{Engine, last_words, terminate};
 
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const WEIGHTS: &str = "model.safetensors";
 
-enum Fault {
-    ErrorPage,
-    Cut,
-    Stall,
+fn split_into_shards(folder: &Path, count: usize) {
+    let bytes = fs::read(folder.join(WEIGHTS)).unwrap();
+    fs::remove_file(folder.join(WEIGHTS)).unwrap();
+    let (tensors, mut weight_map) =
+        (SafeTensors::deserialize(&bytes).unwrap().tensors(), Map::new());
+    for shard in 0..count {
+        let file = format!("model-{shard}.safetensors");
+        let tensors = || tensors.iter().skip(shard).step_by(count).cloned();
+        weight_map.extend(tensors().map(|(name, _)| (name, file.as_str().into())));
+        fs::write(folder.join(file), safetensors::serialize(tensors(), None).unwrap()).unwrap();
+    }
+    write_json(folder, "model.safetensors.index.json", &json!({"weight_map": weight_map}));
 }
 
-struct FakeHub {
-    address: String,
-    model: TempDir,
-    home: TempDir,
-    token: Option<&'static str>,
-    /// What goes wrong with the next downloads of weights.
-    faults: Mutex<VecDeque<Fault>>,
-    requests: Mutex<Vec<(Method, String)>>,
-}
-
-impl FakeHub {
-    async fn start(token: Option<&'static str>, faults: Vec<Fault>) -> Arc<Self> {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let hub = Arc::new(Self {
-            address: listener.local_addr().unwrap().to_string(),
-            model: tiny(),
-            home: tempfile::tempdir().unwrap(),
-            token,
-            faults: Mutex::new(faults.into()),
-            requests: Mutex::default(),
-        });
-        let router = Router::new().route("/org/tiny/resolve/{revision}/{*file}", get(serve));
-        tokio::spawn(axum::serve(listener, router.with_state(hub.clone())).into_future());
-        hub
-    }
-
-    fn command(&self, model: &str) -> Command {
-        let mut command = command(model, "");
-        command.env_remove("HF_HUB_OFFLINE").env("HF_HOME", self.home.path());
-        command.env("HF_ENDPOINT", format!("http://{}", self.address));
-        command
-    }
-
-    fn weight_downloads(&self) -> usize {
-        let requests = self.requests.lock().unwrap();
-        requests
-            .iter()
-            .filter(|(method, file)| method == Method::GET && file.ends_with(".safetensors"))
-            .count()
-    }
-}
-
-async fn serve(
-    State(hub): State<Arc<FakeHub>>,
-    extract::Path((revision, file)): extract::Path<(String, String)>,
-    method: Method,
-    headers: HeaderMap,
-) -> Response {
-    hub.requests.lock().unwrap().push((method.clone(), file.clone()));
-    let sent =
-        headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    if hub.token.is_some() && sent != hub.token {
-        return StatusCode::UNAUTHORIZED.into_response();
-    }
-    let known = ["main", "v1", COMMIT].contains(&revision.as_str());
-    let Some(bytes) = std::fs::read(hub.model.path().join(&file)).ok().filter(|_| known) else {
-        return StatusCode::NOT_FOUND.into_response();
-    };
-    let length = bytes.len().to_string();
-    let headers = [("etag", file.as_str()), ("x-repo-commit", COMMIT), ("content-length", &length)];
-    let half = stream::iter([Ok(Bytes::copy_from_slice(&bytes[..bytes.len() / 2]))]);
-    let is_weights = method == Method::GET && file.ends_with(".safetensors");
-    let body = match hub.faults.lock().unwrap().pop_front_if(|_| is_weights) {
-        None => Body::from(bytes),
-        Some(Fault::ErrorPage) => return (StatusCode::BAD_GATEWAY, "try again").into_response(),
-        Some(Fault::Cut) => {
-            let cut = async {
-                tokio::task::yield_now().await;
-                Err(std::io::Error::other("cut"))
-            };
-            Body::from_stream(half.chain(stream::once(cut)))
-        }
-        Some(Fault::Stall) => Body::from_stream(half.chain(stream::pending())),
-    };
-    (headers, body).into_response()
+/// The cache holds the hub's weights, in the standard layout. Returns their size.
+fn assert_cached(hub: &FakeHub) -> usize {
+    let link = hub.home.path().join("hub/models--org--tiny/snapshots").join(COMMIT).join(WEIGHTS);
+    let weights = fs::read(hub.model.path().join(WEIGHTS)).unwrap();
+    assert!(fs::read(&link).unwrap() == weights);
+    assert!(link.read_link().unwrap().starts_with("../../blobs"));
+    weights.len()
 }
 
 /// Every file under `folder`, with the time of its last change.
@@ -131,17 +67,73 @@ async fn replicas_that_share_a_cache_download_once_and_later_ones_neither_ask_no
 }
 
 #[tokio::test]
-async fn a_shard_is_fetched_again_after_an_error_page_and_after_a_stall() {
-    let hub = FakeHub::start(None, vec![Fault::ErrorPage, Fault::Stall]).await;
-    let (folder, shard) = (hub.model.path(), "model-00001-of-00001.safetensors");
-    std::fs::rename(folder.join("model.safetensors"), folder.join(shard)).unwrap();
-    let weight_map = Map::from_iter(shapes().into_iter().map(|(name, _)| (name, shard.into())));
-    write_json(folder, "model.safetensors.index.json", &json!({"weight_map": weight_map}));
+async fn eight_shards_download_side_by_side() {
+    let hub = FakeHub::start(None, vec![Fault::Await(Arc::new(Barrier::new(8))); 8]).await;
+    split_into_shards(hub.model.path(), 11);
+    Engine::spawn(hub.command("org/tiny@refs/pr/3")).await;
+    assert_eq!(hub.weight_downloads(), 11);
+}
 
+#[tokio::test]
+async fn a_download_resumes_after_an_error_page_a_stall_and_any_number_of_cuts() {
+    let faults = [vec![Fault::Stall, Fault::ErrorPage], vec![Fault::Cut; 5]].concat();
+    let hub = FakeHub::start(None, faults).await;
     let mut command = hub.command("org/tiny");
-    command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1");
+    command.env("HF_HUB_DOWNLOAD_TIMEOUT", "2");
     Engine::spawn(command).await;
-    assert!(hub.weight_downloads() >= 3);
+    let (size, offsets) = (assert_cached(&hub), hub.offsets());
+    assert!(
+        offsets.is_sorted() && offsets[1..3] == [size / 2; 2] && offsets[7] > size * 9 / 10,
+        "{offsets:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_download_resumes_after_the_process_is_killed() {
+    let hub = FakeHub::start(None, vec![Fault::Stall]).await;
+    let half = fs::metadata(hub.model.path().join(WEIGHTS)).unwrap().len() / 2;
+    let mut child = hub.command("org/tiny").stderr(Stdio::null()).spawn().unwrap();
+    let files = || walkdir::WalkDir::new(hub.home.path()).into_iter().flatten();
+    while !files().any(|file| file.metadata().is_ok_and(|file| file.len() == half)) {
+        assert!(child.try_wait().unwrap().is_none());
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    child.kill().await.unwrap();
+    Engine::spawn(hub.command("org/tiny")).await;
+    assert_eq!(hub.offsets(), [0, assert_cached(&hub) / 2]);
+}
+
+#[tokio::test]
+async fn a_download_starts_again_if_its_hash_is_wrong_or_the_server_ignores_the_range() {
+    let faults = vec![Fault::Cut, Fault::WrongByte, Fault::Cut, Fault::IgnoreRange];
+    let hub = FakeHub::start(None, faults).await;
+    Engine::spawn(hub.command("org/tiny")).await;
+    let half = assert_cached(&hub) / 2;
+    assert_eq!(hub.offsets(), [0, half, 0, half]);
+}
+
+#[tokio::test]
+async fn a_download_that_takes_longer_than_the_timeout_is_not_taken_for_a_stall() {
+    let hub = FakeHub::start(None, vec![Fault::Slow(Duration::from_millis(400))]).await;
+    let mut command = hub.command("org/tiny");
+    command.env("HF_HUB_DOWNLOAD_TIMEOUT", "3");
+    Engine::spawn(command).await;
+    assert_eq!(hub.offsets(), [0]);
+}
+
+#[tokio::test]
+async fn a_rate_limit_does_not_use_up_the_attempts() {
+    let hub = FakeHub::start(None, vec![Fault::RateLimit; 5]).await;
+    Engine::spawn(hub.command("org/tiny")).await;
+    assert_eq!(hub.weight_downloads(), 6);
+}
+
+#[tokio::test]
+async fn a_renamed_repository_is_followed_with_the_token() {
+    let hub = FakeHub::start(Some("hf_right"), Vec::new()).await;
+    let mut command = hub.command("org/old");
+    command.env("HF_TOKEN", "hf_right");
+    Engine::spawn(command).await;
 }
 
 #[tokio::test]
@@ -157,7 +149,12 @@ async fn a_gated_repository_needs_the_token_and_says_so() {
         line.contains("accept its terms and set HF_TOKEN") && !line.contains("hf_wrong"),
         "{line}"
     );
-    Engine::spawn(with_token("hf_right")).await;
+    let line = last_words(with_token("hf_right\nhf_right")).await;
+    assert!(
+        line.contains("HF_TOKEN must be the token alone") && !line.contains("hf_right"),
+        "{line}"
+    );
+    Engine::spawn(with_token("hf_right\r\n")).await;
 }
 
 #[tokio::test]
@@ -173,16 +170,20 @@ async fn a_model_that_is_missing_or_unsupported_is_refused_before_any_weights_mo
     other["architectures"] = json!(["GPT2LMHeadModel"]);
     write_json(hub.model.path(), "config.json", &other);
     assert!(last_words(hub.command("org/tiny")).await.contains("is not supported"));
+    let [config, adapter] =
+        ["config.json", "adapter_config.json"].map(|it| hub.model.path().join(it));
+    fs::rename(config, adapter).unwrap();
+    assert!(last_words(hub.command("org/tiny@v1")).await.contains("LoRA adapters are not"));
     assert_eq!(hub.weight_downloads(), 0);
 }
 
 #[tokio::test]
 async fn sigterm_during_a_download_ends_the_process() {
     let hub = FakeHub::start(None, vec![Fault::Stall]).await;
-    let mut child = hub.command("org/tiny").stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut child = hub.command("org/tiny").stderr(Stdio::null()).spawn().unwrap();
     while hub.weight_downloads() == 0 {
         assert!(child.try_wait().unwrap().is_none());
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     terminate(&child);
     assert!(child.wait().await.unwrap().success());

@@ -136,6 +136,29 @@ async fn flags_that_cannot_be_honoured_stop_the_start() {
 }
 
 #[tokio::test]
+async fn what_is_left_to_vllm_is_refused_with_a_pointer_to_it() {
+    let model = tiny();
+    for flags in [
+        "--tensor-parallel-size 2",
+        "--enable-lora",
+        "--enable-expert-parallel",
+        "--speculative-config {}",
+        "--quantization awq",
+        "--kv-cache-dtype fp8",
+    ] {
+        let output = command(model.path(), flags).output().await.unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && said.contains("set engine.type: VLLM"), "{said}");
+    }
+    Engine::start(&model, "--tensor-parallel-size 1 --kv-cache-dtype auto").await;
+
+    let [config, adapter] = ["config.json", "adapter_config.json"].map(|it| model.path().join(it));
+    std::fs::rename(config, adapter).unwrap();
+    let line = last_words(command(model.path(), "")).await;
+    assert!(line.contains("LoRA") && line.contains("set engine.type: VLLM"), "{line}");
+}
+
+#[tokio::test]
 async fn without_a_gpu_auto_takes_the_cpu_and_cuda_never_does() {
     let model = tiny();
     let hidden = |mut command: tokio::process::Command| {

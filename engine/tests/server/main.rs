@@ -4,6 +4,7 @@ mod bad_input;
 mod checkpoint;
 mod client;
 mod download;
+mod fake_hub;
 mod isolation;
 mod lifecycle;
 mod metrics;
