@@ -15,15 +15,18 @@ use crate::grammar::Mask;
 use crate::metrics::{Capacity, Gauges, Metrics, Outcome};
 use crate::scheduler::{Budget, Plan, Scheduler, SequenceId};
 
-/// How long a step waits for masks, once it is launched. A sequence whose mask is later than
-/// that gets no token, and sits out steps until the mask has come.
-const MASK_WAIT: Duration = Duration::from_millis(10);
+/// Once launched, a step waits for masks until no request has delivered one for this long. A
+/// sequence whose mask is later gets no token, and sits out steps until the mask has come.
+const MASK_SILENCE: Duration = Duration::from_millis(10);
+const LONGEST_MASK_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) struct Generator {
     scheduler: Scheduler,
     prefix_caching: bool,
     requests: BTreeMap<u64, Request>,
     last_request: u64,
+    /// Only first choices count, so that one request cannot prolong a wait again and again.
+    latest_mask: Instant,
     estimate: OutputEstimate,
     metrics: Arc<Metrics>,
 }
@@ -63,6 +66,7 @@ impl Engine<Generator> {
             prefix_caching: capacity.prefix_caching,
             requests: BTreeMap::new(),
             last_request: 0,
+            latest_mask: Instant::now(),
             estimate: OutputEstimate::default(),
             metrics: Arc::clone(&metrics),
         };
@@ -99,17 +103,27 @@ impl Engine<Generator> {
     }
 
     fn collect_masks(&self, Step { plan, draws, rows, .. }: &mut Step) {
-        let deadline = Instant::now() + MASK_WAIT;
+        let began = Instant::now();
         for ((&id, draw), row) in plan.sampled.iter().zip(draws).zip(rows) {
-            if draw.lacks_mask {
-                let wait = deadline.saturating_duration_since(Instant::now());
-                let waited = self.changed.wait_timeout_while(self.lock(), wait, |queue| {
-                    queue.running(id).is_some_and(|request| request.mask(id.choice).is_none())
-                });
-                let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
-                row.mask = queue.running(id).and_then(|request| request.mask(id.choice).take());
-                draw.lacks_mask = row.mask.is_none();
+            if !draw.lacks_mask {
+                continue;
             }
+            let mut queue = self.lock();
+            while let Some(request) = queue.running(id) {
+                row.mask = request.mask(id.choice).take();
+                let deadline =
+                    (began.max(queue.latest_mask) + MASK_SILENCE).min(began + LONGEST_MASK_WAIT);
+                let wait = deadline.saturating_duration_since(Instant::now());
+                if row.mask.is_some() || wait.is_zero() {
+                    break;
+                }
+                queue = self
+                    .changed
+                    .wait_timeout(queue, wait)
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
+            }
+            draw.lacks_mask = row.mask.is_none();
         }
     }
 }
@@ -140,6 +154,9 @@ impl Generator {
         if let Some(request) = self.running(id) {
             *request.mask(id.choice) = Some(mask);
             self.scheduler.resume(id);
+            if id.choice == 0 {
+                self.latest_mask = Instant::now();
+            }
         }
     }
 
