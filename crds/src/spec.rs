@@ -116,7 +116,7 @@ pub struct ModelSpec {
     #[serde(default = "minutes::<10>")]
     pub drain_timeout: DurationText,
 
-    /// The pace of a rolling update.
+    /// The pace of a rolling update, and of a node drain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
 
@@ -247,6 +247,11 @@ pub struct Rollout {
     /// Replicas that may be missing during an update; 0 by default, or 1 if `maxSurge` is 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<IntOrString>,
+    /// Refuse a voluntary eviction until the pod's node is cordoned and its replacement is Ready,
+    /// or until `provisionTimeout` has passed since the cordon. The hold lapses within 90 seconds
+    /// when no operator runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hold_eviction: bool,
 }
 
 pub(crate) fn one() -> i32 {

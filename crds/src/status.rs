@@ -86,7 +86,7 @@ pub struct ModelStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Pinned>,
 
-    /// What the scaling law has learned, kept for restarts and for zero replicas. Its shape
+    /// What the autoscaler has learned, kept for restarts and for zero replicas. Its shape
     /// is private to the operator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
@@ -97,7 +97,7 @@ pub struct ModelStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 
-    /// Ready: a replica takes requests, or the Model rests at zero. MetricsValid: every Ready
+    /// Ready: a replica takes requests, or the Model is scaled to zero. MetricsValid: every Ready
     /// replica and every gateway reports the numbers that scaling needs. DashboardsValid: no
     /// panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
     /// than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only

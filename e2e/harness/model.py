@@ -187,4 +187,4 @@ class Namespace:
     def delete(self) -> None:
         """Weir's resources go at once, which frees their served names; the rest in its own time."""
         kube.kubectl("delete", "models,autoscalers", "--all", "--namespace", self.name)
-        kube.kubectl("delete", "namespace", self.name, "--wait=false")
+        kube.kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")

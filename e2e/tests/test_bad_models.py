@@ -6,6 +6,7 @@ import pytest
 
 from harness import kube, release
 from harness.kube import CommandFailed
+from harness.wait import wait_for
 
 
 def objective(**fields):
@@ -51,6 +52,20 @@ def test_an_unknown_time_zone_is_reported_and_the_model_still_serves(namespace):
     model = namespace.fake_model("zoned", autoscaling=autoscaling)
     model.wait_for_condition("Degraded", "True", saying='"Berlin" is not a time zone')
     model.wait_for_replicas(1)
+
+
+def test_a_second_container_that_cannot_start_is_named(namespace):
+    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    proxy = {"name": "proxy", "image": "localhost/absent:1", "imagePullPolicy": "Never"}
+    pod = {"spec": {"containers": [proxy | {"securityContext": restricted}]}}
+    model = namespace.fake_model("proxied", podTemplate=pod)
+    wait_for("the engine to start", lambda: any(map(engine_has_started, model.pods())))
+    fault = model.wait_for_condition("Degraded", "True", saying="container proxy cannot start")
+    assert fault["reason"] == "ImagePullFailed"
+
+
+def engine_has_started(pod):
+    return any(it.get("started") for it in pod.raw["status"].get("containerStatuses", []))
 
 
 def test_a_missing_checkpoint_reaches_the_ready_condition(namespace):

@@ -80,6 +80,9 @@ def test_a_rollout_to_a_broken_spec_leaves_the_old_replica_serving_and_says_why(
     fault = model.wait_for_condition("Degraded", "True", saying="exited with code 2")
     assert fault["reason"] == "RolloutFailed"
 
+    kube.kubectl("rollout", "undo", "deployment", "-n", namespace.name, "-l", "weir.dev/model")
+    model.wait_for_warning("Weir reverted the edit")
+
     model.patch(podTemplate={"spec": {"nodeSelecter": {"a": "b"}}})
     model.wait_for_condition("Degraded", "True", saying="nodeSelecter")
 
@@ -97,6 +100,7 @@ def test_only_a_pause_overrules_the_operators_count(namespace):
 
     kube.kubectl("scale", "deployment/paused-weir", "--replicas=3", "-n", namespace.name)
     wait_for("the count to be put back", lambda: model.size() == 2)
+    model.wait_for_warning("scaled to 3 by someone else")
     model.kubectl("annotate", "weir.dev/paused-replicas-")
     model.wait_for_replicas(1)
 

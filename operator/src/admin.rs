@@ -15,9 +15,9 @@ const STALLED: Duration = Duration::from_secs(15);
 
 /// When the control loop last turned, on a leader and on a standby alike.
 #[derive(Clone, Default)]
-pub(crate) struct Pulse(watch::Sender<Option<Instant>>);
+pub(crate) struct Heartbeat(watch::Sender<Option<Instant>>);
 
-impl Pulse {
+impl Heartbeat {
     pub(crate) fn beat(&self) {
         self.0.send_replace(Some(Instant::now()));
     }
@@ -33,8 +33,10 @@ impl Pulse {
     }
 }
 
-pub(crate) fn router(pulse: Pulse, metrics: Arc<Metrics>) -> Router {
+pub(crate) fn router(heartbeat: Heartbeat, metrics: Arc<Metrics>) -> Router {
     let render =
         async move || ([(header::CONTENT_TYPE, Registry::CONTENT_TYPE)], metrics.registry.render());
-    Router::new().route("/health", get(async move || pulse.health())).route("/metrics", get(render))
+    Router::new()
+        .route("/health", get(async move || heartbeat.health()))
+        .route("/metrics", get(render))
 }

@@ -13,6 +13,8 @@ pub(crate) struct Claim {
     /// The size that it was last granted.
     pub(crate) granted: u32,
     pub(crate) wanted: u32,
+    /// Pods that it wants on top of that, to replace those on cordoned nodes.
+    pub(crate) replacements: u32,
     /// GPUs in its pods that are not draining, whether or not they have started.
     pub(crate) active_gpus: u32,
     pub(crate) draining_gpus: u32,
@@ -45,6 +47,28 @@ pub(crate) fn grant(budget: u32, claims: &[Claim]) -> Vec<u32> {
         }
     }
     sizes
+}
+
+/// How many of its replacements each claim may have, at these sizes. They get only GPUs that no
+/// pod holds and no Model's share includes.
+pub(crate) fn grant_replacements(budget: u32, claims: &[Claim], sizes: &[u32]) -> Vec<u32> {
+    let order = ranking(claims);
+    let shared = claims.iter().zip(shares(budget, claims, &order));
+    let mut unclaimed = budget - shared.map(|(it, share)| share * it.gpus_per_replica).sum::<u32>();
+    let occupied: u32 = claims.iter().zip(sizes).map(|(claim, size)| claim.occupies(*size)).sum();
+    let mut free = budget.saturating_sub(occupied);
+    let mut granted = vec![0; claims.len()];
+    for index in order {
+        let claim = &claims[index];
+        for count in (sizes[index]..).take(claim.replacements.min(sizes[index]) as usize) {
+            let more = claim.occupies(count + 1) - claim.occupies(count);
+            let left = free.checked_sub(more).zip(unclaimed.checked_sub(claim.gpus_per_replica));
+            let Some(left) = left else { break };
+            (free, unclaimed) = left;
+            granted[index] += 1;
+        }
+    }
+    granted
 }
 
 fn ranking(claims: &[Claim]) -> Vec<usize> {

@@ -1,9 +1,12 @@
-//! The part of the cluster that Weir scales, filed by Model or Autoscaler and cut down to what decisions need.
+//! The part of the cluster that Weir scales, indexed by Model or Autoscaler and cut down to what
+//! decisions need.
 
 mod child;
-mod filing;
+mod crash_log;
 mod follow;
 mod followers;
+mod node;
+mod owners;
 mod pod;
 mod target;
 mod user_pod;
@@ -11,10 +14,11 @@ mod watch;
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use weir_crds::{Autoscaler, Model, ModelKey, Scalable};
 
 pub(crate) use child::{Child, ChildKind};
-pub(crate) use pod::{DELETION_COST_ANNOTATION, Phase, Pod};
+pub(crate) use pod::{DELETION_COST_ANNOTATION, FailedPod, Phase, Pod};
 pub(crate) use target::{Hpa, Target, TargetFault, Tracked};
 pub(crate) use user_pod::{PreStop, UserPod};
 pub(crate) use watch::Watches;
@@ -27,13 +31,19 @@ pub(crate) struct Cluster {
     /// The watches of HPAs that have yet to deliver a list.
     unlisted_hpas: usize,
     pub(crate) gateways: BTreeMap<String, Pod>,
+    /// Since when each cordoned node has been.
+    pub(crate) cordoned: BTreeMap<String, Timestamp>,
+    /// The operator has been allowed to list nodes.
+    pub(crate) knows_nodes: bool,
 }
 
-/// Everything filed under one Model's name. Pods outlive their Model while they drain.
+/// Everything that has one Model's name. Pods outlive their Model while they drain.
 #[derive(Default)]
 pub(crate) struct Entry {
     pub(crate) model: Option<Box<Model>>,
     pub(crate) pods: BTreeMap<String, Pod>,
+    /// Pods that their node refused or evicted, which Kubernetes keeps for a while.
+    pub(crate) failed_pods: BTreeMap<String, FailedPod>,
     pub(crate) children: [Option<Child>; ChildKind::ALL.len()],
 }
 
@@ -42,7 +52,11 @@ pub(crate) enum Change {
     Model(ModelKey, Option<Box<Model>>),
     Child(ModelKey, ChildKind, Option<Child>),
     Pod(ModelKey, String, Option<Pod>),
+    FailedPod(ModelKey, String, FailedPod),
     Gateway(String, Option<Pod>),
+    /// Since when a node has been cordoned, if it is.
+    Node(String, Option<Timestamp>),
+    NodesListed,
     Autoscaler(ModelKey, Option<Box<Autoscaler>>),
     Target(ModelKey, Result<Target, TargetFault>),
     TargetPod(ModelKey, String, Option<Pod>),
@@ -58,7 +72,19 @@ impl Cluster {
             Change::Child(key, kind, child) => {
                 self.edit(key, |entry| entry.children[kind as usize] = child);
             }
-            Change::Pod(key, name, pod) => self.edit(key, |entry| put(&mut entry.pods, name, pod)),
+            Change::Pod(key, name, pod) => self.edit(key, |entry| {
+                entry.failed_pods.remove(&name);
+                put(&mut entry.pods, name, pod);
+            }),
+            Change::FailedPod(key, name, pod) => self.edit(key, |entry| {
+                entry.pods.remove(&name);
+                entry.failed_pods.insert(name, pod);
+            }),
+            Change::Node(name, since) => {
+                let earlier = self.cordoned.get(&name).copied();
+                put(&mut self.cordoned, name, since.map(|it| it.min(earlier.unwrap_or(it))));
+            }
+            Change::NodesListed => self.knows_nodes = true,
             Change::Gateway(name, pod) => put(&mut self.gateways, name, pod),
             Change::Autoscaler(key, new) => match (self.autoscalers.get_mut(&key), new) {
                 (Some(old), Some(new)) if old.follows_the_same(&new) => old.autoscaler = new,
@@ -130,7 +156,11 @@ impl Cluster {
         let entry = self.entries.entry(key.clone()).or_default();
         edit(entry);
         let childless = entry.children.iter().all(Option::is_none);
-        if entry.model.is_none() && entry.pods.is_empty() && childless {
+        if entry.model.is_none()
+            && entry.pods.is_empty()
+            && entry.failed_pods.is_empty()
+            && childless
+        {
             self.entries.remove(&key);
         }
     }

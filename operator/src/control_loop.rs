@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout_at};
 
-use crate::admin::Pulse;
+use crate::admin::Heartbeat;
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Watches};
 use crate::config::Config;
 use crate::controller::Controller;
-use crate::lease::Mandate;
+use crate::lease::Leadership;
 use crate::loads::Collector;
 use crate::metrics::Metrics;
 use crate::writer::Writer;
@@ -25,14 +25,14 @@ pub(crate) struct ControlLoop {
     pub(crate) config: Arc<Config>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) writer: Arc<Writer>,
-    pub(crate) mandate: Mandate,
-    pub(crate) pulse: Pulse,
+    pub(crate) leadership: Leadership,
+    pub(crate) heartbeat: Heartbeat,
     pub(crate) watches: Watches,
     pub(crate) cluster: Cluster,
 }
 
 /// All that ends with the Lease. A standby keeps only its watches warm.
-struct Term {
+struct LeaderState {
     controller: Controller,
     collector: Collector,
     last_round: Option<Instant>,
@@ -45,14 +45,14 @@ impl ControlLoop {
         let clock = Clock::start();
         let mut ask = interval(PERIOD);
         ask.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut term: Option<Term> = None;
+        let mut term: Option<LeaderState> = None;
         let mut writes = JoinSet::<Receipt>::new();
         loop {
             tokio::select! {
                 biased;
                 _ = ask.tick() => {
-                    self.pulse.beat();
-                    if self.mandate.holds() != term.is_some() {
+                    self.heartbeat.beat();
+                    if self.leadership.holds() != term.is_some() {
                         term = self.change_role(term.is_none(), clock);
                         writes = JoinSet::new();
                     }
@@ -77,10 +77,10 @@ impl ControlLoop {
         }
     }
 
-    fn change_role(&self, leading: bool, clock: Clock) -> Option<Term> {
+    fn change_role(&self, leading: bool, clock: Clock) -> Option<LeaderState> {
         tracing::info!("{}", if leading { "leading" } else { "lost the Lease; standing by" });
         self.metrics.leader.set(leading.into());
-        leading.then(|| Term {
+        leading.then(|| LeaderState {
             controller: Controller::new(self.config.clone(), self.metrics.clone()),
             collector: Collector::new(clock),
             last_round: None,
@@ -88,7 +88,7 @@ impl ControlLoop {
         })
     }
 
-    fn decide(&self, term: &mut Term, writes: &mut JoinSet<Receipt>, clock: Clock) {
+    fn decide(&self, term: &mut LeaderState, writes: &mut JoinSet<Receipt>, clock: Clock) {
         term.asked = None;
         let (loads, polls) = term.collector.gather();
         for batch in term.controller.round(&self.cluster, loads, clock.now()) {
@@ -100,9 +100,9 @@ impl ControlLoop {
 }
 
 /// A burst is met as soon as the pods have told of it, and a silent pod holds nobody up for long.
-async fn time_to_decide(term: Option<&Term>) {
+async fn time_to_decide(term: Option<&LeaderState>) {
     match term {
-        Some(Term { collector, asked: Some(asked), .. }) => {
+        Some(LeaderState { collector, asked: Some(asked), .. }) => {
             _ = timeout_at(*asked + TIME_TO_ANSWER, collector.all_answered()).await;
         }
         _ => std::future::pending().await,

@@ -28,7 +28,7 @@ pub(crate) struct Controller {
     conflicts: NameConflicts,
 }
 
-struct Turn<'a> {
+struct FleetRound<'a> {
     key: &'a ModelKey,
     view: View<'a>,
     proposal: Proposal,
@@ -86,7 +86,7 @@ impl Controller {
                 rivals: &rivals,
             };
             let proposal = fleet.propose(&view, &self.config);
-            turns.push(Turn { key, view, proposal, gpus: fleet.gpus_per_replica() });
+            turns.push(FleetRound { key, view, proposal, gpus: fleet.gpus_per_replica() });
         }
         self.pools.apply(&self.config, cluster, &mut turns);
         let conflicts = self.conflicts.report(cluster, now);
@@ -99,7 +99,7 @@ impl Controller {
         }
     }
 
-    fn act(&mut self, Turn { key, view, proposal, .. }: &Turn) -> Vec<Batch> {
+    fn act(&mut self, FleetRound { key, view, proposal, .. }: &FleetRound) -> Vec<Batch> {
         let Some(fleet) = self.fleets.get_mut(key) else { return Vec::new() };
         let outcome = fleet.act(view, proposal);
         if let Some((up, cause)) = outcome.scaled {

@@ -6,14 +6,20 @@
 mod children;
 mod conditions;
 mod corruption;
+mod count_events;
 mod draining;
+mod eviction_hold;
+mod failed_rollout;
 mod forecast;
 mod gateways;
 mod learning;
 mod objective;
 mod outcomes;
 mod owned;
+mod pod_faults;
 mod proposal;
+mod refused_writes;
+mod replacements;
 mod report;
 mod schedules;
 mod size;
@@ -27,7 +33,7 @@ mod workload;
 
 use std::time::Duration;
 
-use weir_crds::{ModelKey, ModelStatus, Scalable};
+use weir_crds::{ModelKey, ModelStatus, Scalable, Scale};
 use weir_metrics::{HeldLoad, Objective, Outcomes};
 
 use crate::clock::Moment;
@@ -35,15 +41,18 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::writes::{Batch, Lane, Owner, Receipt, Write};
 use conditions::Facts;
+use count_events::CountEvents;
 use gateways::CounterTotals;
 use outcomes::OutcomeCounter;
 use owned::Owned;
+use refused_writes::RefusedWrites;
+use replacements::Replacements;
 use report::Reporter;
 use size::Sizer;
 use targeted::Targeted;
 use usage::UsageMeter;
 use victims::Victims;
-use workload::Workload;
+use workload::{Deployed, Workload};
 
 pub(crate) use gateways::Gateways;
 pub(crate) use proposal::{Cause, Proposal};
@@ -61,6 +70,9 @@ pub(crate) struct Fleet {
     judged: Outcomes,
     sizer: Sizer,
     victims: Victims,
+    replacements: Replacements,
+    refused_writes: RefusedWrites,
+    count_events: CountEvents,
     usage: UsageMeter,
     reporter: Reporter,
     acting: bool,
@@ -90,6 +102,9 @@ impl Fleet {
             judged: Outcomes::default(),
             sizer: Sizer::new(&status),
             victims: Victims::default(),
+            replacements: Replacements::default(),
+            refused_writes: RefusedWrites::default(),
+            count_events: CountEvents::default(),
             usage: UsageMeter::new(status.usage.as_ref(), now),
             reporter: Reporter::new(status),
             acting: false,
@@ -126,7 +141,14 @@ impl Fleet {
         self.workload.observe(view, self.reporter.status(), config);
         self.judged = self.outcomes.count(view, self.counters.sum);
         self.sizer.learning.scaler.record_outcomes(self.judged);
-        self.sizer.propose(view, self.workload.deployed(), self.victims.are_pending())
+        let deployed = self.workload.deployed();
+        let recorded = self.reporter.status().desired_replicas;
+        let extra = self.replacements.in_count(view, deployed.replicas.unwrap_or(0), recorded);
+        let replicas = deployed.replicas.map(|count| count.saturating_sub(extra));
+        let proposal =
+            self.sizer.propose(view, Deployed { replicas, ..deployed }, self.victims.are_pending());
+        let replacements = replacements::wanted(view, proposal.replicas);
+        Proposal { replacements, current_replacements: extra, ..proposal }
     }
 
     pub(crate) fn act(&mut self, view: &View, proposal: &Proposal) -> Outcome {
@@ -135,16 +157,20 @@ impl Fleet {
         let scaled = scale.as_ref().filter(|_| is_obeyed);
         let scaled = scaled.map(|scale| (scale.to > scale.from, proposal.cause));
         let mut actions = Vec::new();
-        if !is_obeyed {
-            self.victims = Victims::default();
-        } else if !self.acting {
-            actions = self.actions(view, proposal.replicas);
-            self.acting = !actions.is_empty();
+        if is_obeyed {
+            self.follow_count(view, proposal, scale.as_ref());
+            if !self.acting {
+                actions = self.actions(view, proposal);
+                self.acting = !actions.is_empty();
+            }
+        } else {
+            (self.victims, self.refused_writes, self.count_events) = Default::default();
         }
         self.usage.observe(view, self.workload.deployed(), &self.sizer, proposal, self.judged);
 
         let (workload, schedules) = (&*self.workload, &self.sizer.schedules);
-        let facts = Facts { view, proposal, workload, schedules };
+        let facts =
+            Facts { view, proposal, workload, schedules, refused_writes: &self.refused_writes };
         let reports = self.reporter.update(&facts, &self.sizer, &self.usage.usage, scale);
         let batches = [(Lane::Actions, actions), (Lane::Reports, reports)]
             .into_iter()
@@ -159,17 +185,40 @@ impl Fleet {
         Outcome { batches: batches.collect(), scaled }
     }
 
-    fn actions(&mut self, view: &View, size: u32) -> Vec<Write> {
-        let deployed = self.workload.deployed();
-        let (count, marks) = match deployed.chooses_victims {
-            true => (size, Vec::new()),
-            false => self.victims.count_now(view, size, deployed.replicas.unwrap_or(size)),
+    fn follow_count(&mut self, view: &View, proposal: &Proposal, scale: Option<&Scale>) {
+        let Deployed { replicas, is_replaced, .. } = self.workload.deployed();
+        if is_replaced {
+            self.count_events = CountEvents::default();
+        }
+        if let Some(count) = replicas {
+            let scaled =
+                self.count_events.scaled(count.saturating_sub(proposal.current_replacements));
+            let overridden = self.count_events.overridden(view, count, proposal.count());
+            scaled.into_iter().chain(overridden).for_each(|notice| self.reporter.notify(notice));
+        }
+        scale.inspect(|scale| self.count_events.decide(scale));
+        self.replacements.adopt(proposal.replacements, proposal.replicas, replicas.unwrap_or(0));
+    }
+
+    fn actions(&mut self, view: &View, proposal: &Proposal) -> Vec<Write> {
+        let Deployed { replicas: live, chooses_victims, .. } = self.workload.deployed();
+        let wanted = proposal.count();
+        let (count, marks) = match chooses_victims {
+            true => (wanted, Vec::new()),
+            false => self.victims.count_now(view, wanted, live.unwrap_or(wanted)),
         };
-        let mut writes = self.workload.writes(view, count);
-        // A disruption budget may refuse an eviction, and the batch ends there.
-        let evictions = writes.iter().position(|write| matches!(write, Write::Evict { .. }));
-        let place = evictions.unwrap_or(writes.len());
-        writes.splice(place..place, marks);
+        self.count_events.requested = Some(count);
+        let mut writes_for = |count| {
+            let writes = self.workload.writes(view, count, proposal.replacements);
+            [writes, marks.clone()].concat()
+        };
+        let mut writes = writes_for(count);
+        self.refused_writes.retain(&writes);
+        // A manifest carries the count too, and a new spec must not be refused for that.
+        if let Some(live) = live.filter(|_| self.refused_writes.must_wait(Write::SCALE, view.now)) {
+            writes = writes_for(live);
+        }
+        writes.retain(|write| !self.refused_writes.must_wait(write.purpose(), view.now));
         writes
     }
 
@@ -183,6 +232,7 @@ impl Fleet {
         }
         self.acting = false;
         for (write, result) in batch.writes.into_iter().zip(results) {
+            self.refused_writes.record(&write, &result, now);
             if let Some(notice) = self.workload.record(write, result, now) {
                 self.reporter.notify(notice);
             }

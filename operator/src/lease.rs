@@ -24,9 +24,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Until when this process leads.
 #[derive(Clone)]
-pub(crate) struct Mandate(watch::Receiver<Option<Instant>>);
+pub(crate) struct Leadership(watch::Receiver<Option<Instant>>);
 
-impl Mandate {
+impl Leadership {
     pub(crate) fn holds(&self) -> bool {
         self.0.borrow().is_some_and(|until| Instant::now() < until)
     }
@@ -36,16 +36,16 @@ pub(crate) struct Candidate {
     leases: Api<Lease>,
     name: String,
     identity: String,
-    mandate: watch::Sender<Option<Instant>>,
+    leadership: watch::Sender<Option<Instant>>,
     /// The version last seen, and since when.
     unchanged: Option<(Option<String>, Instant)>,
 }
 
 impl Candidate {
-    pub(crate) fn new(client: Client, name: String, identity: String) -> (Self, Mandate) {
-        let (mandate, held) = watch::channel(None);
+    pub(crate) fn new(client: Client, name: String, identity: String) -> (Self, Leadership) {
+        let (leadership, held) = watch::channel(None);
         let leases = Api::default_namespaced(client);
-        (Self { leases, name, identity, mandate, unchanged: None }, Mandate(held))
+        (Self { leases, name, identity, leadership, unchanged: None }, Leadership(held))
     }
 
     /// Stands for election until `stop`, then hands the Lease back so that nobody waits for it.
@@ -54,7 +54,7 @@ impl Candidate {
             loop {
                 let began = Instant::now();
                 match timeout(REQUEST_TIMEOUT, self.try_to_hold()).await {
-                    Ok(Ok(held)) => drop(self.mandate.send_replace(held.then(|| began + TERM))),
+                    Ok(Ok(held)) => drop(self.leadership.send_replace(held.then(|| began + TERM))),
                     Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
                     Ok(Err(error)) => tracing::warn!("cannot read or renew the Lease: {error}"),
                     Err(_) => tracing::warn!("cannot read or renew the Lease: no answer"),
@@ -63,7 +63,7 @@ impl Candidate {
             }
         })
         .await;
-        self.mandate.send_replace(None);
+        self.leadership.send_replace(None);
         if !matches!(timeout(REQUEST_TIMEOUT, self.release()).await, Ok(Ok(()))) {
             tracing::warn!("cannot release the Lease; it expires within {DURATION:?}");
         }

@@ -3,7 +3,6 @@
 //! Each pod has a task and a connection of its own, and no round needs every answer: a slow or
 //! dead pod leaves its own entry stale, and that is all.
 
-mod connection;
 mod poller;
 
 use std::collections::HashMap;
@@ -14,26 +13,28 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use weir_crds::{GATEWAY_ADMIN_PORT, SIDECAR_PORT};
 use weir_metrics::{GatewayLoad, Load};
-use weir_scrape::{Scraped, Scraper};
+use weir_scrape::{Bounds, Connection, Scraped, Scraper};
 
 use crate::clock::Clock;
 use crate::cluster::{Cluster, Pod};
-use connection::Connection;
 use poller::{Poller, Source};
 
+const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
+/// Holds a sidecar's whole answer.
+const LOAD_BUFFER_BYTES: usize = 2048;
 const SIDECAR_BODY_BYTES: usize = 256 << 10;
 const GATEWAY_BODY_BYTES: usize = 16 << 20;
 
 /// What each pod has said, by its UID.
 #[derive(Default)]
 pub(crate) struct Loads {
-    pub(crate) sidecars: HashMap<String, Heard<Load>>,
-    pub(crate) engines: HashMap<String, Heard<Scraped>>,
-    pub(crate) gateways: HashMap<String, Heard<GatewayLoad>>,
+    pub(crate) sidecars: HashMap<String, Polled<Load>>,
+    pub(crate) engines: HashMap<String, Polled<Scraped>>,
+    pub(crate) gateways: HashMap<String, Polled<GatewayLoad>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Heard<T> {
+pub(crate) struct Polled<T> {
     /// The latest answer, and the uptime at which it came.
     pub(crate) answer: Option<(T, Duration)>,
     /// Why the latest attempt failed, if it did.
@@ -49,7 +50,7 @@ pub(crate) struct Collector {
 
 /// How the attempts since the last look ended.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct PollCounts {
     pub(crate) answered: u32,
     pub(crate) failed: u32,
 }
@@ -83,12 +84,12 @@ impl Collector {
     }
 
     /// The answers that have come so far.
-    pub(crate) fn gather(&mut self) -> (&Loads, Tally) {
-        let mut tally = Tally::default();
-        self.sidecars.gather(&mut self.loads.sidecars, &mut tally);
-        self.engines.gather(&mut self.loads.engines, &mut tally);
-        self.gateways.gather(&mut self.loads.gateways, &mut tally);
-        (&self.loads, tally)
+    pub(crate) fn gather(&mut self) -> (&Loads, PollCounts) {
+        let mut counts = PollCounts::default();
+        self.sidecars.gather(&mut self.loads.sidecars, &mut counts);
+        self.engines.gather(&mut self.loads.engines, &mut counts);
+        self.gateways.gather(&mut self.loads.gateways, &mut counts);
+        (&self.loads, counts)
     }
 }
 
@@ -118,11 +119,19 @@ impl<T: DeserializeOwned + Clone + Default + PartialEq + Send + 'static> Source 
     type Answer = T;
 
     fn open(&self) -> Connection {
-        Connection::new(self.address, self.body_bytes)
+        let bounds = Bounds {
+            timeout: LOAD_TIMEOUT,
+            buffer_bytes: LOAD_BUFFER_BYTES,
+            usual_body_bytes: self.body_bytes,
+            max_body_bytes: self.body_bytes,
+        };
+        Connection::new(self.address, bounds)
     }
 
     async fn read(connection: &mut Connection) -> Result<T, String> {
-        connection.get_load().await
+        let body = connection.get("/load").await.map_err(|error| error.to_string())?;
+        // serde's message would quote the body, and the pod's owner chooses that.
+        serde_json::from_slice(&body).map_err(|_| "its answer is not a load report".to_owned())
     }
 }
 

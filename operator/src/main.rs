@@ -38,7 +38,7 @@ use kube::Client;
 use tokio_util::sync::CancellationToken;
 use weir_service::{ConnectionLimits, LogArgs, bind, serve, shutdown_signal};
 
-use admin::Pulse;
+use admin::Heartbeat;
 use cluster::{Cluster, Watches};
 use config::Config;
 use control_loop::ControlLoop;
@@ -87,10 +87,10 @@ async fn main() -> anyhow::Result<()> {
         .await
         .context("cannot find a cluster: run in a pod with a service account, or set KUBECONFIG")?;
 
-    let (pulse, metrics) = (Pulse::default(), Arc::new(Metrics::new()));
+    let (heartbeat, metrics) = (Heartbeat::default(), Arc::new(Metrics::new()));
     let listener = bind(&args.host, args.port).await?;
     let limits = ConnectionLimits { connections: 64, ..ConnectionLimits::default() };
-    let router = admin::router(pulse.clone(), metrics.clone());
+    let router = admin::router(heartbeat.clone(), metrics.clone());
     tokio::spawn(serve(listener, router, limits, shutdown.clone()));
 
     let config = Arc::new(args.config);
@@ -108,11 +108,11 @@ async fn main() -> anyhow::Result<()> {
     .await;
 
     let identity = args.identity.unwrap_or_else(default_identity);
-    let (candidate, mandate) = Candidate::new(client.clone(), args.lease, identity.clone());
+    let (candidate, leadership) = Candidate::new(client.clone(), args.lease, identity.clone());
     let resign = CancellationToken::new();
     let election = tokio::spawn(candidate.run(resign.clone()));
-    let writer = Arc::new(Writer::new(client, identity, mandate.clone(), metrics.clone()));
-    let control = ControlLoop { config, metrics, writer, mandate, pulse, watches, cluster };
+    let writer = Arc::new(Writer::new(client, identity, leadership.clone(), metrics.clone()));
+    let control = ControlLoop { config, metrics, writer, leadership, heartbeat, watches, cluster };
     shutdown.run_until_cancelled(control.run()).await;
 
     // Only now, so that no write of ours follows the next leader's first.

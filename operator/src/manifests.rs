@@ -1,6 +1,9 @@
 //! The objects that a Model becomes. Pure: a Model and the defaults in, manifests out.
 
+mod checks;
 mod engines;
+mod evictions;
+mod failed_rollout;
 mod merge;
 mod pinning;
 mod pod;
@@ -9,6 +12,7 @@ mod tests;
 mod version;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ApiResource;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use weir_crds::{
@@ -18,6 +22,8 @@ use weir_crds::{
 
 use crate::cluster::ChildKind;
 pub(crate) use engines::default_engine_image;
+pub(crate) use evictions::{Evictions, HOLD_LAPSES_AFTER, MODEL_UID_ANNOTATION, hold_job};
+pub(crate) use failed_rollout::FailedRollout;
 use pinning::Pin;
 pub(crate) use pinning::{History, LiveTemplate};
 pub(crate) use version::Version;
@@ -33,6 +39,13 @@ pub(crate) enum InvalidSpec {
     Source(#[from] InvalidSource),
     #[error("podTemplate does not give a valid pod: {0}")]
     PodTemplate(String),
+    #[error("{field} must be a quantity such as 2Gi, 2G or 500m, got {text:?}")]
+    Quantity { field: String, text: String },
+    #[error(
+        "{0:?} is both a served name and a LoRA adapter, which the engine refuses; move it from \
+         servedNames to adapterNames"
+    )]
+    AdapterAsServedName(String),
     #[error("{0}")]
     Unsupported(&'static str),
 }
@@ -60,6 +73,7 @@ impl Blueprint {
             Pin::Keep(pinned, live) => (pinned, Some(live.digest.clone())),
         };
         let template = pod::template(model, &pinned.defaults)?;
+        checks::check(model, &template)?;
         Ok(Self {
             pinned,
             keeps_deployment: kept.is_some(),
@@ -81,22 +95,22 @@ impl Blueprint {
         if kind == ChildKind::Deployment {
             spec["replicas"] = replicas.into();
         }
-        let resource = kind.resource();
-        json!({
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": {
-                "name": child_name(&model.name_any()),
-                "labels": labels(model),
-                "annotations": {
-                    MODEL_ANNOTATION: model.name_any(),
-                    DIGEST_ANNOTATION: self.digest(kind),
-                },
-                "ownerReferences": [model.controller_owner_ref(&())],
-            },
-            "spec": spec,
-        })
+        object(kind.resource(), model, self.digest(kind), spec)
     }
+}
+
+fn object(resource: ApiResource, model: &Model, digest: &str, spec: Value) -> Value {
+    json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {
+            "name": child_name(&model.name_any()),
+            "labels": labels(model),
+            "annotations": {MODEL_ANNOTATION: model.name_any(), DIGEST_ANNOTATION: digest},
+            "ownerReferences": [model.controller_owner_ref(&())],
+        },
+        "spec": spec,
+    })
 }
 
 /// The selector of a Model's pods, as `kubectl -l` takes it.
@@ -135,13 +149,18 @@ fn spec(kind: ChildKind, model: &Model, template: &Value) -> Value {
 
 /// By default no old replica leaves before a new one is Ready, so a broken spec costs nothing.
 fn rolling_update(rollout: Rollout) -> Value {
+    let no_surge = !may_surge(Some(&rollout));
     let surge = rollout.max_surge.unwrap_or(IntOrString::String("25%".to_owned()));
-    let no_surge = match &surge {
-        IntOrString::Int(count) => *count == 0,
-        IntOrString::String(percent) => percent == "0%",
-    };
     let unavailable = rollout.max_unavailable.unwrap_or(IntOrString::Int(no_surge.into()));
     json!({"maxSurge": surge, "maxUnavailable": unavailable})
+}
+
+pub(crate) fn may_surge(rollout: Option<&Rollout>) -> bool {
+    match rollout.and_then(|rollout| rollout.max_surge.as_ref()) {
+        Some(IntOrString::Int(count)) => *count != 0,
+        Some(IntOrString::String(percent)) => percent != "0%",
+        None => true,
+    }
 }
 
 fn digest(value: &Value) -> String {

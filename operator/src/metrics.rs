@@ -9,7 +9,7 @@ use weir_metrics::{Reading, Registry};
 
 use crate::cluster::Phase;
 use crate::fleet::{Cause, Control, Fleet, Proposal, View};
-use crate::loads::Tally;
+use crate::loads::PollCounts;
 use crate::writes::Write;
 
 const NO_LABELS: &[&str] = &[];
@@ -83,11 +83,11 @@ impl Metrics {
             decision_interval: decision_interval.with_label_values(NO_LABELS),
             registry,
         };
-        metrics.count_round(None, &Tally::default());
+        metrics.count_round(None, &PollCounts::default());
         metrics
     }
 
-    pub(crate) fn count_round(&self, since_last: Option<Duration>, polls: &Tally) {
+    pub(crate) fn count_round(&self, since_last: Option<Duration>, polls: &PollCounts) {
         if let Some(interval) = since_last {
             self.decision_interval.observe(interval.as_secs_f64());
         }

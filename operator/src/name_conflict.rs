@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use weir_crds::{AutoscalerCondition, ConditionType, ModelStatus, Scalable};
+use weir_crds::{AutoscalerCondition, ConditionType, ModelStatus, Reason, Scalable};
 
 use crate::clock::Moment;
 use crate::cluster::Cluster;
-use crate::writes::{Batch, Lane, Notice, Owner, Write};
+use crate::writes::{Batch, EventNote, Lane, Owner, Write};
 
-const REASON: &str = "NameTaken";
+const REASON: &str = Reason::NameTaken.as_str();
 /// Longer than a write may take.
 const RETRY: Duration = Duration::from_secs(30);
 
@@ -71,6 +71,6 @@ fn tell(loser: Scalable, holder: Scalable, now: Moment) -> Vec<Write> {
     let conditions = both.into_iter().chain(own).map(condition).collect();
     // With no `observedGeneration`, a Model that inherits the name starts as a new one does.
     let status = ModelStatus { conditions, ..ModelStatus::default() };
-    let notice = Notice { warning: true, reason: REASON.to_owned(), note };
+    let notice = EventNote { warning: true, reason: REASON.to_owned(), note };
     vec![Write::Status(Box::new(status)), Write::Event(notice)]
 }

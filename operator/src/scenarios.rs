@@ -5,11 +5,15 @@
 mod autoscalers;
 mod budgets;
 mod children;
+mod drains;
+mod failed_rollouts;
 mod faults;
 mod learning;
 mod objective;
 mod permissions;
 mod prediction;
+mod reasons;
+mod refusals;
 mod released;
 mod reporting;
 mod scaling;

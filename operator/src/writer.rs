@@ -4,20 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{ApiResource, DynamicObject, EvictParams, ObjectMeta, Patch, PatchParams};
-use kube::{Api, Client};
+use kube::api::{
+    ApiResource, DynamicObject, EvictParams, ListParams, ObjectMeta, Patch, PatchParams,
+};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use weir_crds::{ModelStatus, child_name};
 
+use crate::clock::between;
 use crate::cluster::{Child, ChildKind, DELETION_COST_ANNOTATION};
-use crate::lease::Mandate;
+use crate::lease::Leadership;
+use crate::manifests::{DIGEST_ANNOTATION, HOLD_LAPSES_AFTER, selector};
 use crate::metrics::Metrics;
 use crate::text::{MESSAGE_BYTES, clipped};
-use crate::writes::{Batch, Failure, Lane, Notice, Receipt, Write, WriteResult};
+use crate::writes::{Batch, EventNote, Failure, Lane, Receipt, Write, WriteResult};
 
 const MANAGER: &str = "weir-operator";
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,7 +33,7 @@ const CONCURRENT_REPORTS: usize = 4;
 pub(crate) struct Writer {
     client: Client,
     identity: String,
-    mandate: Mandate,
+    leadership: Leadership,
     metrics: Arc<Metrics>,
     actions: Semaphore,
     reports: Semaphore,
@@ -37,19 +43,19 @@ impl Writer {
     pub(crate) fn new(
         client: Client,
         identity: String,
-        mandate: Mandate,
+        leadership: Leadership,
         metrics: Arc<Metrics>,
     ) -> Self {
         let actions = Semaphore::new(CONCURRENT_ACTIONS);
         let reports = Semaphore::new(CONCURRENT_REPORTS);
-        Self { client, identity, mandate, metrics, actions, reports }
+        Self { client, identity, leadership, metrics, actions, reports }
     }
 
     pub(crate) async fn run(self: Arc<Self>, batch: Batch) -> Receipt {
         let lane = if batch.lane == Lane::Actions { &self.actions } else { &self.reports };
         let _turn = lane.acquire().await;
         let mut results = Vec::new();
-        for write in batch.writes.iter().take_while(|_| self.mandate.holds()) {
+        for write in batch.writes.iter().take_while(|_| self.leadership.holds()) {
             // Boxed, so that the batches which wait for their turn stay small.
             let attempt = tokio::time::timeout(TIMEOUT, Box::pin(self.write(&batch, write))).await;
             let result = attempt.unwrap_or_else(|_| Err(Failure::Unavailable("no answer".into())));
@@ -70,6 +76,12 @@ impl Writer {
             Write::Apply { kind, manifest, known } => {
                 return self.apply(batch, *kind, manifest, *known).await.map(Some);
             }
+            Write::Restore { manifest, template } => {
+                let mut manifest = manifest.clone();
+                manifest["spec"]["template"] = self.find_template(batch, template).await?;
+                return self.apply(batch, ChildKind::Deployment, &manifest, true).await.map(Some);
+            }
+            Write::RenewHold { manifest } => return self.renew_hold(batch, manifest).await,
             Write::Scale { replicas } => return self.scale(batch, *replicas).await.map(Some),
             Write::ScaleTarget { resource, name, uid, replicas } => {
                 // The UID keeps it off a new workload of that name, which has permitted nothing.
@@ -81,7 +93,11 @@ impl Writer {
             Write::DeletionCost { pod, cost } => self.set_deletion_cost(batch, pod, *cost).await?,
             Write::Evict { pod } => {
                 let pods = Api::<Pod>::namespaced(self.client.clone(), &batch.key.namespace);
-                pods.evict(pod, &EvictParams::default()).await?;
+                pods.evict(pod, &EvictParams::default()).await.map_err(|error| match error {
+                    // The disruption budget's answer.
+                    kube::Error::Api(it) if it.code == 429 => Failure::Rejected(it.message),
+                    error => error.into(),
+                })?;
             }
             Write::Status(status) => self.write_status(batch, status).await?,
             Write::Event(notice) => self.publish(batch, notice).await?,
@@ -107,6 +123,49 @@ impl Writer {
             }
         }
         Ok(Child::summarise(api.patch(&name, &params, &Patch::Apply(manifest)).await?))
+    }
+
+    /// As `kubectl rollout undo` finds it, so that the Deployment takes up the same ReplicaSet.
+    async fn find_template(&self, batch: &Batch, digest: &str) -> Result<Value, Failure> {
+        let api = Api::<ReplicaSet>::namespaced(self.client.clone(), &batch.key.namespace);
+        let sets = api.list(&ListParams::default().labels(&selector(&batch.key.name))).await?;
+        let deployment = child_name(&batch.key.name);
+        let ours = sets.into_iter().filter(|set| {
+            set.owner_references().iter().any(|it| it.kind == "Deployment" && it.name == deployment)
+        });
+        let candidates = ours.filter_map(|set| {
+            let rank = (set.status.as_ref()?.ready_replicas, set.creation_timestamp()?.0);
+            let template = json!(set.spec?.template);
+            (template["metadata"]["annotations"][DIGEST_ANNOTATION] == digest)
+                .then_some((rank, template))
+        });
+        let (_, mut template) = (candidates.max_by_key(|(rank, _)| *rank))
+            .ok_or_else(|| Failure::Rejected("its ReplicaSet no longer exists".to_owned()))?;
+        if let Some(labels) = template["metadata"]["labels"].as_object_mut() {
+            labels.remove("pod-template-hash");
+        }
+        Ok(template)
+    }
+
+    /// Returns the Job once it has completed, for only then does its time to live run.
+    async fn renew_hold(&self, batch: &Batch, manifest: &Value) -> WriteResult {
+        let (api, name) =
+            (self.api(batch, &ApiResource::erase::<Job>(&())), child_name(&batch.key.name));
+        let Some(job) = api.get_opt(&name).await? else {
+            api.patch(&name, &PatchParams::apply(MANAGER), &Patch::Apply(manifest)).await?;
+            return Ok(None);
+        };
+        let completed =
+            job.data["status"]["completionTime"].as_str().and_then(|it| it.parse().ok());
+        let job = Child::summarise(job);
+        if !job.is_owned_by(&batch.uid) {
+            return Err(Failure::Foreign);
+        }
+        let completed = completed.ok_or(Failure::Unavailable("it has not completed".to_owned()))?;
+        let lifetime = between(completed, Timestamp::now()) + HOLD_LAPSES_AFTER;
+        let patch = json!({"spec": {"ttlSecondsAfterFinished": lifetime.as_secs()}});
+        api.patch(&name, &as_manager(), &Patch::Merge(&patch)).await?;
+        Ok(Some(job))
     }
 
     async fn scale(&self, batch: &Batch, replicas: u32) -> Result<Child, Failure> {
@@ -144,7 +203,7 @@ impl Writer {
     }
 
     /// kube's recorder would fold Events of one reason into the first, and lose their numbers.
-    async fn publish(&self, batch: &Batch, notice: &Notice) -> kube::Result<()> {
+    async fn publish(&self, batch: &Batch, notice: &EventNote) -> kube::Result<()> {
         let generate_name = Some(format!("{}-", child_name(&batch.key.name)));
         let ApiResource { api_version, kind, .. } = batch.owner.resource();
         let event = Event {

@@ -14,6 +14,15 @@ pub(crate) enum Write {
         manifest: Value,
         known: bool,
     },
+    /// A Deployment's manifest, with the pod template of the ReplicaSet that has this digest.
+    Restore {
+        manifest: Value,
+        template: String,
+    },
+    /// Creates the Job of an eviction hold, or extends its time to live.
+    RenewHold {
+        manifest: Value,
+    },
     /// The count alone, so that a fleet whose new spec is refused still scales.
     Scale {
         replicas: u32,
@@ -33,11 +42,11 @@ pub(crate) enum Write {
         pod: String,
     },
     Status(Box<ModelStatus>),
-    Event(Notice),
+    Event(EventNote),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Notice {
+pub(crate) struct EventNote {
     pub(crate) warning: bool,
     pub(crate) reason: String,
     pub(crate) note: String,
@@ -108,9 +117,28 @@ impl Write {
     pub(crate) const ACTIONS: [&str; 6] =
         ["apply", "scale", "deletion_cost", "evict", "status", "event"];
 
+    pub(crate) const SCALE: &str = "change the number of replicas";
+
+    /// Completes "The API server refuses to".
+    pub(crate) fn purpose(&self) -> &'static str {
+        match self {
+            Self::Apply { kind: ChildKind::Service, .. } => "apply the Service",
+            Self::Apply { kind: ChildKind::Deployment, .. } => "apply the Deployment",
+            Self::Apply { .. } => "apply the PodDisruptionBudget",
+            Self::Restore { .. } => "restore the Deployment's working pod template",
+            Self::RenewHold { .. } => "write the Job that rollout.holdEviction needs",
+            Self::Scale { .. } | Self::ScaleTarget { .. } => Self::SCALE,
+            Self::DeletionCost { .. } => "set a pod's deletion cost",
+            Self::Evict { .. } => "evict a pod that produces corrupted output",
+            Self::Status(_) => "write the status",
+            Self::Event(_) => "create an Event",
+        }
+    }
+
+    /// As a metric's label.
     pub(crate) fn action(&self) -> &'static str {
         match self {
-            Self::Apply { .. } => "apply",
+            Self::Apply { .. } | Self::Restore { .. } | Self::RenewHold { .. } => "apply",
             Self::Scale { .. } | Self::ScaleTarget { .. } => "scale",
             Self::DeletionCost { .. } => "deletion_cost",
             Self::Evict { .. } => "evict",

@@ -1,4 +1,6 @@
 //! One kept-alive connection to one pod. It can reach no other address, whatever the pod answers.
+//!
+//! There are thousands, each used once a second, so this is hyper without a pool.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,48 +15,59 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// It bounds the headers too.
-const READ_BYTES: usize = 32 << 10;
-/// Seventy times a vLLM scrape.
-const MAX_BODY_BYTES: usize = 4 << 20;
-/// What a body holds beyond this comes out of `LARGE_BODIES`, which all pods share.
-const USUAL_BODY_BYTES: usize = 256 << 10;
+/// What bodies hold beyond [`Bounds::usual_body_bytes`], over all connections.
 static LARGE_BODIES: Semaphore = Semaphore::const_new(64 << 20);
 
+/// What one request may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub timeout: Duration,
+    /// Of the read buffer, which bounds the headers too.
+    pub buffer_bytes: usize,
+    /// What a body holds beyond this comes out of 64 MiB that all connections share.
+    pub usual_body_bytes: usize,
+    pub max_body_bytes: usize,
+}
+
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum FetchError {
+#[non_exhaustive]
+pub enum FetchError {
     #[error("nothing is listening")]
     NotListening,
     #[error("the connection broke, or the answer is not HTTP")]
     Broken,
-    #[error("no answer came within {} s", TIMEOUT.as_secs())]
-    TimedOut,
+    #[error("no answer came within {} s", .0.as_secs())]
+    TimedOut(Duration),
     #[error("too many large answers are being read at once")]
     Crowded,
     #[error("it answered {0}")]
     Status(StatusCode),
     #[error("it redirects to another address, and that is not followed")]
     RedirectsAway,
-    #[error("the body is over the limit of {} MiB", MAX_BODY_BYTES >> 20)]
-    TooLarge,
+    #[error("the body is over the limit of {}", byte_size(*.0))]
+    TooLarge(usize),
 }
 
 impl FetchError {
     /// A restart or a busy moment could explain it.
     pub(crate) fn may_pass(&self) -> bool {
         match self {
-            Self::NotListening | Self::Broken | Self::TimedOut | Self::Crowded => true,
+            Self::NotListening | Self::Broken | Self::TimedOut(_) | Self::Crowded => true,
             Self::Status(status) => {
                 status.is_server_error() && *status != StatusCode::NOT_IMPLEMENTED
             }
-            Self::RedirectsAway | Self::TooLarge => false,
+            Self::RedirectsAway | Self::TooLarge(_) => false,
         }
     }
 }
 
-pub(crate) struct Connection {
+fn byte_size(bytes: usize) -> String {
+    if bytes < 1 << 20 { format!("{} KiB", bytes >> 10) } else { format!("{} MiB", bytes >> 20) }
+}
+
+pub struct Connection {
     address: SocketAddr,
+    bounds: Bounds,
     open: Option<Open>,
 }
 
@@ -64,13 +77,13 @@ struct Open {
 }
 
 impl Connection {
-    pub(crate) fn new(address: SocketAddr) -> Self {
-        Self { address, open: None }
+    pub fn new(address: SocketAddr, bounds: Bounds) -> Self {
+        Self { address, bounds, open: None }
     }
 
-    pub(crate) async fn get(&mut self, path: &str) -> Result<Vec<u8>, FetchError> {
-        let attempt = tokio::time::timeout(TIMEOUT, self.follow(path)).await;
-        let body = attempt.unwrap_or(Err(FetchError::TimedOut));
+    pub async fn get(&mut self, path: &str) -> Result<Vec<u8>, FetchError> {
+        let attempt = tokio::time::timeout(self.bounds.timeout, self.follow(path)).await;
+        let body = attempt.unwrap_or(Err(FetchError::TimedOut(self.bounds.timeout)));
         self.open.take_if(|_| body.is_err());
         body
     }
@@ -80,11 +93,11 @@ impl Connection {
         let mut response = self.send(path).await?;
         if response.status().is_redirection() {
             let location = self.location(&response).ok_or(FetchError::RedirectsAway)?;
-            read(response.into_body()).await?;
+            read(response.into_body(), self.bounds).await?;
             response = self.send(location.path()).await?;
         }
         match response.status() {
-            StatusCode::OK => read(response.into_body()).await,
+            StatusCode::OK => read(response.into_body(), self.bounds).await,
             status => Err(FetchError::Status(status)),
         }
     }
@@ -111,7 +124,7 @@ impl Connection {
         {
             return Ok(response);
         }
-        let open = self.open.insert(Box::pin(connect(self.address)).await?);
+        let open = self.open.insert(Box::pin(connect(self.address, self.bounds)).await?);
         open.send(request()?).await.map_err(|_| FetchError::Broken)
     }
 }
@@ -123,15 +136,16 @@ impl Open {
     }
 }
 
-async fn connect(address: SocketAddr) -> Result<Open, FetchError> {
+async fn connect(address: SocketAddr, bounds: Bounds) -> Result<Open, FetchError> {
     let stream = TcpStream::connect(address).await.map_err(|_| FetchError::NotListening)?;
     let mut options = http1::Builder::new();
-    let handshake = options.read_buf_exact_size(Some(READ_BYTES)).handshake(TokioIo::new(stream));
+    let handshake =
+        options.read_buf_exact_size(Some(bounds.buffer_bytes)).handshake(TokioIo::new(stream));
     let (requests, driver) = handshake.await.map_err(|_| FetchError::Broken)?;
     Ok(Open { requests, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
 }
 
-async fn read(mut body: Incoming) -> Result<Vec<u8>, FetchError> {
+async fn read(mut body: Incoming, bounds: Bounds) -> Result<Vec<u8>, FetchError> {
     let mut bytes = Vec::new();
     let reserve =
         |bytes: usize| LARGE_BODIES.try_acquire_many(bytes as u32).map_err(|_| FetchError::Crowded);
@@ -139,9 +153,9 @@ async fn read(mut body: Incoming) -> Result<Vec<u8>, FetchError> {
     while let Some(frame) = body.frame().await {
         let Ok(data) = frame.map_err(|_| FetchError::Broken)?.into_data() else { continue };
         let length = bytes.len() + data.len();
-        if length > MAX_BODY_BYTES {
-            return Err(FetchError::TooLarge);
-        } else if length > USUAL_BODY_BYTES {
+        if length > bounds.max_body_bytes {
+            return Err(FetchError::TooLarge(bounds.max_body_bytes));
+        } else if length > bounds.usual_body_bytes {
             reserved.merge(reserve(data.len())?);
         }
         bytes.extend_from_slice(&data);

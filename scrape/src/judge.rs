@@ -61,7 +61,7 @@ pub(crate) fn unanswered(target: &Target, error: &FetchError) -> Fault {
         FetchError::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
             "Weir sends no credentials, so the metrics must be open"
         }
-        FetchError::TimedOut => "The engine may be hung, or a NetworkPolicy may keep Weir out",
+        FetchError::TimedOut(_) => "The engine may be hung, or a NetworkPolicy may keep Weir out",
         _ if error.may_pass() => "The engine may be loading or overloaded",
         _ => "Check spec.engine.port and spec.engine.path",
     };

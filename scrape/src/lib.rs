@@ -8,14 +8,22 @@ mod fetch;
 mod judge;
 mod target;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weir_engines::{Adapter, AssumedLengths, Engine};
 use weir_metrics::exposition::Exposition;
 use weir_metrics::{Fault, Load};
 
-use fetch::{Connection, FetchError};
+pub use fetch::{Bounds, Connection, FetchError};
 pub use target::{HostNetwork, Target};
+
+const SCRAPE_BOUNDS: Bounds = Bounds {
+    timeout: Duration::from_secs(10),
+    buffer_bytes: 32 << 10,
+    usual_body_bytes: 256 << 10,
+    // Seventy times a vLLM scrape.
+    max_body_bytes: 4 << 20,
+};
 
 /// What a sidecar would have answered.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +45,7 @@ pub struct Scraper {
 
 impl Scraper {
     pub fn new(target: Target) -> Self {
-        let connection = Connection::new(target.address);
+        let connection = Connection::new(target.address, SCRAPE_BOUNDS);
         Self { target, connection, adapter: None, knows_sizes: false, started: Instant::now() }
     }
 

@@ -334,7 +334,7 @@ spec:
                 type: number
               conditions:
                 description: |-
-                  Ready: a replica takes requests, or the Model rests at zero. MetricsValid: every Ready
+                  Ready: a replica takes requests, or the Model is scaled to zero. MetricsValid: every Ready
                   replica and every gateway reports the numbers that scaling needs. DashboardsValid: no
                   panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
                   than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only
@@ -422,7 +422,7 @@ spec:
                 type: object
               learned:
                 description: |-
-                  What the scaling law has learned, kept for restarts and for zero replicas. Its shape
+                  What the autoscaler has learned, kept for restarts and for zero replicas. Its shape
                   is private to the operator.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

@@ -564,9 +564,15 @@ spec:
                 - message: ask for GPUs with spec.gpus, so that the engine uses them and budgets count them
                   rule: "!(has(self.limits) && 'nvidia.com/gpu' in self.limits) && !(has(self.requests) && 'nvidia.com/gpu' in self.requests)"
               rollout:
-                description: The pace of a rolling update.
+                description: The pace of a rolling update, and of a node drain.
                 nullable: true
                 properties:
+                  holdEviction:
+                    description: |-
+                      Refuse a voluntary eviction until the pod's node is cordoned and its replacement is Ready,
+                      or until `provisionTimeout` has passed since the cordon. The hold lapses within 90 seconds
+                      when no operator runs.
+                    type: boolean
                   maxSurge:
                     description: |-
                       Extra replicas during an update, as a number or a percentage; 25% by default. With no
@@ -624,7 +630,7 @@ spec:
                 type: number
               conditions:
                 description: |-
-                  Ready: a replica takes requests, or the Model rests at zero. MetricsValid: every Ready
+                  Ready: a replica takes requests, or the Model is scaled to zero. MetricsValid: every Ready
                   replica and every gateway reports the numbers that scaling needs. DashboardsValid: no
                   panel is blank for want of a metric. ScalingLimited: the fleet is held at another size
                   than demand asks for. Degraded: something needs a person's attention. ObjectiveMet, only
@@ -712,7 +718,7 @@ spec:
                 type: object
               learned:
                 description: |-
-                  What the scaling law has learned, kept for restarts and for zero replicas. Its shape
+                  What the autoscaler has learned, kept for restarts and for zero replicas. Its shape
                   is private to the operator.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

@@ -18,6 +18,14 @@
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch]}
+# During a failed rollout, the pod template that works is read from its ReplicaSet.
+- {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+# Under rollout.holdEviction a Job that expires owns the budget, and a change of owner takes delete.
+- {apiGroups: [batch], resources: [jobs], verbs: [get, create, patch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [delete]}
+{{- if not .Values.namespaces }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+{{- end }}
 # patch sets the deletion cost, and an eviction replaces a replica that corrupts its output.
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

@@ -8,11 +8,9 @@ use weir_crds::{
     Autoscaler, ENGINE_CONTAINER, ENGINE_PORT, GuardedModel, Model, ModelKey, SIDECAR_CONTAINER,
     SIDECAR_PORT,
 };
+use weir_watch::ObjectName;
 
 use super::fronted::FrontedPod;
-
-/// A namespace and a name.
-pub(super) type ObjectName = (String, String);
 
 pub(super) enum Change {
     Model(ModelKey, Option<Box<Model>>),

@@ -12,9 +12,10 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_crds::{Autoscaler, ModelKey, ScaleTargetRef, ScrapedEngine};
 use weir_scrape::Target;
+use weir_watch::ObjectName;
 
-use super::change::{Change, ObjectName, drains};
-use super::{PAGE_SIZE, follow};
+use super::change::{Change, drains};
+use super::follow;
 
 /// All that decides which pods are an Autoscaler's, and where they listen.
 #[derive(Clone, PartialEq)]
@@ -83,8 +84,7 @@ impl Fronted {
             };
             let (selection, serial) = (fleet.selection.clone(), fleet.serial);
             let pods = Api::namespaced(client.clone(), &key.namespace);
-            let config =
-                watcher::Config::default().labels(&selection.selector).page_size(PAGE_SIZE);
+            let config = watcher::Config::default().labels(&selection.selector);
             let change = move |(_, name): ObjectName, pod: Option<Pod>| {
                 let pod = pod.and_then(|pod| selection.serving(&pod)).map(Box::new);
                 Change::FrontedPod { key: key.clone(), serial, name, pod }

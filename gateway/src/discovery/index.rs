@@ -6,8 +6,9 @@ use weir_crds::{
     Autoscaler, Model, ModelKey, ModelStatus, Objective, Scalable, Source, name_owners,
 };
 use weir_queue::Endpoint;
+use weir_watch::ObjectName;
 
-use super::change::{Change, ObjectName, ServingPod};
+use super::change::{Change, ServingPod};
 use super::fronted::{Fronted, Selection};
 use crate::directory::{Directory, Listing};
 

@@ -1,4 +1,4 @@
-//! Follows Models, Autoscalers and their pods in Kubernetes. While the API server is away, the
+//! Follows Models, Autoscalers and their pods in Kubernetes. While the API server is unreachable, the
 //! gateway routes by what it last saw.
 
 mod change;
@@ -6,28 +6,21 @@ mod fronted;
 mod index;
 mod scrapers;
 
-use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
-use k8s_openapi::NamespaceResourceScope;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use weir_crds::MANAGED_SELECTOR;
+use weir_watch::{ObjectName, Update, Watch, is_not_served, scoped};
 
 use crate::directory::Directory;
-use change::{Change, ObjectName};
+use change::Change;
 use index::Index;
 pub(crate) use scrapers::Scrapers;
 
-/// Fixed, because a growing pause would leave the routes stale long after an outage.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// Objects are large and only a few fields are kept, so small pages keep the peak low.
-const PAGE_SIZE: u32 = 200;
 const BATCH_SIZE: usize = 256;
 
 pub(crate) async fn run(client: Client, namespaces: Vec<String>, directory: Arc<Directory>) {
@@ -36,26 +29,26 @@ pub(crate) async fn run(client: Client, namespaces: Vec<String>, directory: Arc<
         scopes.push(None);
     }
     let (sender, mut changes) = mpsc::channel(BATCH_SIZE);
-    let all = watcher::Config::default().page_size(PAGE_SIZE);
+    let all = watcher::Config::default();
     let ours = all.clone().labels(MANAGED_SELECTOR);
     let listed = || Some(Change::Listed);
     for scope in &scopes {
         tokio::spawn(follow(
-            api(&client, scope),
+            scoped(&client, scope.as_deref()),
             all.clone(),
             Change::model,
             listed(),
             sender.clone(),
         ));
         tokio::spawn(follow(
-            api(&client, scope),
+            scoped(&client, scope.as_deref()),
             all.clone(),
             Change::autoscaler,
             listed(),
             sender.clone(),
         ));
         tokio::spawn(follow(
-            api(&client, scope),
+            scoped(&client, scope.as_deref()),
             ours.clone(),
             Change::pod,
             listed(),
@@ -72,18 +65,8 @@ pub(crate) async fn run(client: Client, namespaces: Vec<String>, directory: Arc<
     }
 }
 
-fn api<K>(client: &Client, namespace: &Option<String>) -> Api<K>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-{
-    match namespace {
-        Some(namespace) => Api::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
-    }
-}
-
-/// Reports each object as it is now, or as `None` when it is gone, which includes the objects
-/// that a new list no longer has. `first_list` is sent once there has been one.
+/// Reports each object as it is now, or as `None` when it is gone. `first_list` is sent once
+/// there has been a list.
 async fn follow<K>(
     api: Api<K>,
     config: watcher::Config,
@@ -93,47 +76,24 @@ async fn follow<K>(
 ) where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let name_of = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
-    let mut events = watcher::watcher(api, config).boxed();
-    let (mut known, mut unconfirmed) = (HashSet::new(), HashSet::new());
-    while let Some(event) = events.next().await {
-        let mut changes = Vec::new();
-        match event {
-            Ok(Event::Init) => unconfirmed.extend(known.drain()),
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                unconfirmed.remove(&name_of(&object));
-                known.insert(name_of(&object));
-                changes.push(change(name_of(&object), Some(object)));
-            }
-            Ok(Event::Delete(object)) => {
-                known.remove(&name_of(&object));
-                changes.push(change(name_of(&object), None));
-            }
-            Ok(Event::InitDone) => {
-                changes.extend(unconfirmed.drain().map(|name| change(name, None)));
-                changes.extend(first_list.take());
-            }
+    let mut watch = Watch::new(api, config);
+    loop {
+        let change = match watch.next().await {
+            Update::Changed(name, object) => Some(change(name, object)),
+            Update::Listed => first_list.take(),
             // Models must be served where an upgrade has left out this CRD or its RBAC.
-            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
-                if K::kind(&()) == "Autoscaler" && [403, 404].contains(&status.code) =>
-            {
-                match first_list.take() {
-                    Some(listed) => {
-                        tracing::warn!("cannot list autoscalers: {}", status.message);
-                        changes.push(listed);
-                    }
-                    None => tokio::time::sleep(RETRY_PAUSE).await,
-                }
+            Update::Failed(error) if K::kind(&()) == "Autoscaler" && is_not_served(&error) => {
+                first_list.take().inspect(|_| tracing::warn!("cannot list autoscalers: {error}"))
             }
-            Err(error) => {
+            Update::Failed(error) => {
                 tracing::warn!(%error, "cannot watch {}; trying again", K::plural(&()));
-                tokio::time::sleep(RETRY_PAUSE).await;
+                None
             }
-        }
-        for change in changes {
-            if sender.send(change).await.is_err() {
-                return;
-            }
+        };
+        if let Some(change) = change
+            && sender.send(change).await.is_err()
+        {
+            return;
         }
     }
 }

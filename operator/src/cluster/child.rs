@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
-use crate::manifests::{DIGEST_ANNOTATION, LiveTemplate};
+use crate::manifests::{DIGEST_ANNOTATION, FailedRollout, LiveTemplate, MODEL_UID_ANNOTATION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ChildKind {
@@ -33,9 +33,10 @@ impl ChildKind {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Child {
+    pub(crate) uid: String,
     /// The resource version, to tell our own latest write from a watch that lags.
     pub(crate) version: u64,
-    /// The UID of its controller.
+    /// The UID of its controller, or of the Model that it names in place of one.
     pub(crate) owner: Option<String>,
     /// Of the manifest that we last applied to it.
     pub(crate) digest: Option<String>,
@@ -45,6 +46,7 @@ pub(crate) struct Child {
     pub(crate) template: Option<Box<LiveTemplate>>,
     /// Why the API server refuses a Deployment's pods: a quota, or an admission rule.
     pub(crate) pods_refused: Option<String>,
+    pub(crate) failed_rollout: Option<Box<FailedRollout>>,
 }
 
 impl Child {
@@ -55,15 +57,22 @@ impl Child {
         let mut fingerprint = DefaultHasher::new();
         spec.to_string().hash(&mut fingerprint);
         let controller = object.owner_references().iter().find(|o| o.controller == Some(true));
+        let named = object.annotations().get(MODEL_UID_ANNOTATION);
         Self {
+            uid: object.uid().unwrap_or_default(),
             version: object.resource_version().and_then(|v| v.parse().ok()).unwrap_or_default(),
-            owner: controller.map(|owner| owner.uid.clone()),
+            owner: controller.map(|owner| &owner.uid).or(named).cloned(),
             digest: object.annotations().get(DIGEST_ANNOTATION).cloned(),
             fingerprint: fingerprint.finish(),
             replicas: replicas.and_then(|count| count.as_u64()).unwrap_or_default() as u32,
             template: LiveTemplate::read(&spec["template"]).map(Box::new),
             pods_refused: replica_failure(&object.data),
+            failed_rollout: FailedRollout::read(&object).map(Box::new),
         }
+    }
+
+    pub(crate) fn template_digest(&self) -> Option<&str> {
+        Some(&self.template.as_ref()?.digest)
     }
 
     pub(crate) fn is_owned_by(&self, uid: &str) -> bool {

@@ -1,36 +1,35 @@
 //! Watches one Autoscaler's workload by its name, and that workload's pods by its selector, so
 //! that no other pod in the cluster costs anything.
 
-use futures::StreamExt;
-use futures::stream::{self, BoxStream};
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{ApiResource, DynamicObject};
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use weir_crds::Autoscaler;
+use weir_watch::{Update, Watch};
 
-use super::filing::{Filing, own_key};
 use super::target::{Target, TargetFault};
-use super::watch::{Message, PAGE_SIZE, RETRY};
+use super::watch::Message;
 use super::{Change, Pod};
 use crate::text::clipped;
 
-type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
+const RETRY: Duration = Duration::from_secs(2);
 
 pub(super) struct Follower {
     autoscaler: Box<Autoscaler>,
     resource: ApiResource,
     workloads: Api<DynamicObject>,
     pods: Api<core::Pod>,
-    /// Tells its news from that of an earlier follower for the same Autoscaler.
+    /// Tells its messages from those of an earlier follower for the same Autoscaler.
     serial: u64,
     sender: mpsc::Sender<Message>,
-    filing: Filing,
     target: Option<Target>,
     has_listed_pods: bool,
-    pod_events: Events<core::Pod>,
+    pod_watch: Option<Watch<core::Pod>>,
 }
 
 impl Follower {
@@ -49,40 +48,46 @@ impl Follower {
             resource,
             serial,
             sender,
-            filing: Filing::new(own_key),
             target: None,
             has_listed_pods: false,
-            pod_events: stream::pending().boxed(),
+            pod_watch: None,
         }
     }
 
     pub(super) async fn run(mut self) {
         let name = format!("metadata.name={}", self.autoscaler.spec.scale_target_ref.name);
         let workloads = self.workloads.clone();
-        let watch = || watcher(workloads.clone(), watcher::Config::default().fields(&name)).boxed();
-        let (mut events, mut is_listed) = (watch(), false);
+        let watch = || Watch::new(workloads.clone(), watcher::Config::default().fields(&name));
+        let (mut workload, mut exists) = (watch(), false);
         loop {
             tokio::select! {
-                Some(event) = events.next() => match event {
-                    Ok(Event::Init) => is_listed = false,
-                    Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                        is_listed = true;
+                update = workload.next() => match update {
+                    Update::Changed(_, Some(object)) => {
+                        exists = true;
                         if !self.read(&object).await {
                             // A new list brings the object again.
                             sleep(RETRY).await;
-                            events = watch();
+                            (workload, exists) = (watch(), false);
                         }
                     }
-                    Ok(Event::InitDone) if is_listed => {}
-                    Ok(Event::InitDone | Event::Delete(_)) => self.lose(TargetFault::NotFound).await,
-                    Err(error) => self.cannot_watch(error, TargetFault::UnknownKind).await,
+                    Update::Listed if exists => {}
+                    Update::Listed | Update::Changed(_, None) => {
+                        exists = false;
+                        self.lose(TargetFault::NotFound).await;
+                    }
+                    Update::Failed(error) => self.cannot_watch(error, TargetFault::UnknownKind).await,
                 },
-                Some(event) = self.pod_events.next() => match event {
-                    Ok(event) => self.file(event).await,
-                    Err(error) => {
+                Some(update) = async { Some(self.pod_watch.as_mut()?.next().await) } => match update {
+                    Update::Changed((_, name), pod) => self.update_pod(name, pod).await,
+                    Update::Listed => {
+                        self.has_listed_pods = true;
+                        self.publish().await;
+                    }
+                    Update::Failed(error) => {
                         self.cannot_watch(error, TargetFault::NotFound).await;
                         if self.target.is_none() {
-                            events = watch();
+                            sleep(RETRY).await;
+                            (workload, exists) = (watch(), false);
                         }
                     }
                 },
@@ -112,8 +117,11 @@ impl Follower {
     async fn find(&mut self, target: Target) {
         let pods_of = |target: &Target| (target.selector.clone(), target.worker_gpus);
         if self.target.as_ref().map(pods_of) != Some(pods_of(&target)) {
-            let config = watcher::Config::default().labels(&target.selector).page_size(PAGE_SIZE);
-            self.pod_events = watcher(self.pods.clone(), config).boxed();
+            let config = watcher::Config::default().labels(&target.selector);
+            match &mut self.pod_watch {
+                Some(watch) => watch.restart(self.pods.clone(), config),
+                None => self.pod_watch = Some(Watch::new(self.pods.clone(), config)),
+            }
             self.has_listed_pods = false;
         }
         self.target = Some(target);
@@ -128,30 +136,21 @@ impl Follower {
     }
 
     async fn lose(&mut self, fault: TargetFault) {
-        (self.target, self.has_listed_pods) = (None, false);
-        (self.pod_events, self.filing) = (stream::pending().boxed(), Filing::new(own_key));
+        (self.target, self.has_listed_pods, self.pod_watch) = (None, false, None);
         self.send(Change::Target(self.autoscaler.key(), Err(fault))).await;
     }
 
-    async fn file(&mut self, event: Event<core::Pod>) {
-        let ends_list = matches!(event, Event::InitDone);
+    async fn update_pod(&mut self, name: String, pod: Option<core::Pod>) {
         let worker_gpus = self.target.as_ref().map_or(0, |target| target.worker_gpus);
-        for (_, name, pod) in self.filing.file(event) {
-            let pod = pod.and_then(|pod| Pod::summarise_for(&pod, &self.autoscaler));
-            let pod = pod.map(|pod| Pod { gpus: pod.gpus + worker_gpus, ..pod });
-            self.send(Change::TargetPod(self.autoscaler.key(), name, pod)).await;
-        }
-        if ends_list {
-            self.has_listed_pods = true;
-            self.publish().await;
-        }
+        let pod = pod.and_then(|pod| Pod::summarise_for(&pod, &self.autoscaler));
+        let pod = pod.map(|pod| Pod { gpus: pod.gpus + worker_gpus, ..pod });
+        self.send(Change::TargetPod(self.autoscaler.key(), name, pod)).await;
     }
 
     async fn cannot_watch(&mut self, error: watcher::Error, if_not_found: TargetFault) {
         if let watcher::Error::InitialListFailed(error) = &error {
             self.fail(error, if_not_found).await;
         }
-        sleep(RETRY).await;
     }
 
     /// What was last seen stands while the API server fails, or refuses all as it starts.

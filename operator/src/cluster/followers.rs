@@ -17,7 +17,7 @@ pub(super) struct Followers {
     client: Client,
     config: Arc<Config>,
     sender: mpsc::Sender<Message>,
-    /// Each with the serial number that its news carries.
+    /// Each with the serial number that its messages carry.
     running: HashMap<ModelKey, (u64, AbortOnDropHandle<()>)>,
     serial: u64,
 }
@@ -27,13 +27,13 @@ impl Followers {
         Self { client, config, sender, running: HashMap::new(), serial: 0 }
     }
 
-    /// One that has been replaced may have left news in the channel.
+    /// One that has been replaced may have left messages in the channel.
     pub(super) fn is_current(&self, key: &ModelKey, serial: u64) -> bool {
         self.running.get(key).is_some_and(|(current, _)| *current == serial)
     }
 
-    /// Files an Autoscaler, and starts, replaces or ends the watches of its workload.
-    pub(super) fn file(
+    /// Stores an Autoscaler, and starts, replaces or ends the watches of its workload.
+    pub(super) fn update(
         &mut self,
         key: ModelKey,
         new: Option<Box<Autoscaler>>,

@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
-use weir_crds::ENGINE_CONTAINER;
+use weir_crds::{ENGINE_CONTAINER, Reason};
 
-use super::UserPod;
+use super::{UserPod, crash_log};
 use crate::manifests::{DIGEST_ANNOTATION, GPU_RESOURCE};
 use crate::text::clipped;
 
 pub(crate) const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+const CRASH_LOOP: &str = "CrashLoopBackOff";
 const CAUSE_BYTES: usize = 500;
 /// Of a pod, and of a replica's other pods.
 pub(super) const MOST_GPUS: u32 = 1024;
@@ -21,6 +22,7 @@ pub(crate) struct Pod {
     pub(crate) name: String,
     pub(crate) uid: String,
     pub(crate) ip: Option<IpAddr>,
+    pub(crate) node: Option<String>,
     pub(crate) created: Timestamp,
     pub(crate) phase: Phase,
     /// The digest of the template that it was made from.
@@ -46,10 +48,32 @@ pub(crate) enum Phase {
     /// Its server has started and may have requests, but the pod takes no new ones.
     Unready,
     Failing {
-        reason: &'static str,
+        reason: Reason,
         cause: String,
     },
     Draining,
+}
+
+/// A pod that its node refused or evicted, such as for want of disk. Its ReplicaSet makes another.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FailedPod {
+    pub(crate) created: Timestamp,
+    pub(crate) template: Option<String>,
+    pub(crate) cause: String,
+}
+
+impl FailedPod {
+    pub(crate) fn summarise(pod: &core::Pod) -> Option<Self> {
+        let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Failed"))?;
+        let reason =
+            status.reason.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+        let cause = format!("{reason}: {}", status.message.as_deref().unwrap_or_default().trim());
+        Some(Self {
+            created: pod.creation_timestamp()?.0,
+            template: pod.annotations().get(DIGEST_ANNOTATION).cloned(),
+            cause: clipped(&cause, CAUSE_BYTES),
+        })
+    }
 }
 
 impl Pod {
@@ -64,6 +88,7 @@ impl Pod {
             name: pod.name_any(),
             uid: pod.uid()?,
             ip: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
+            node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
             created: pod.creation_timestamp()?.0,
             phase: phase(pod),
             template: annotation(DIGEST_ANNOTATION).cloned(),
@@ -99,7 +124,11 @@ fn phase(pod: &core::Pod) -> Phase {
     } else if let Some(unscheduled) = condition(pod, "PodScheduled", "False") {
         Phase::Unschedulable(clipped(unscheduled.message.as_deref().unwrap_or(""), CAUSE_BYTES))
     } else if server_has_started(pod) {
-        Phase::Unready
+        // A container that has crashed once is restarted at once, and the server keeps its work.
+        let is_stuck = |it: &&ContainerStatus| {
+            it.restart_count > 1 || it.state.as_ref().is_some_and(|state| state.waiting.is_some())
+        };
+        containers(pod).filter(is_stuck).find_map(failure).unwrap_or(Phase::Unready)
     } else {
         containers(pod).find_map(failure).unwrap_or(Phase::Starting)
     }
@@ -130,40 +159,42 @@ pub(super) fn containers(pod: &core::Pod) -> impl Iterator<Item = &ContainerStat
 /// loop would pass for supply during each attempt.
 fn failure(container: &ContainerStatus) -> Option<Phase> {
     let state = container.state.as_ref()?;
-    if let Some(waiting) = &state.waiting
-        && let Some(reason) = waiting_fault(waiting.reason.as_deref().unwrap_or(""))
-    {
-        let cause = clipped(waiting.message.as_deref().unwrap_or(reason), CAUSE_BYTES);
+    let waits_for = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+    if let Some((waiting, reason)) = state.waiting.as_ref().zip(waits_for.and_then(waiting_fault)) {
+        let detail = clipped(waiting.message.as_deref().or(waits_for)?, CAUSE_BYTES);
+        let cause = format!("container {} cannot start: {detail}", container.name);
         return Some(Phase::Failing { reason, cause });
     }
     let earlier = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
     let exit = state.terminated.as_ref().or(earlier).filter(|_| container.started != Some(true))?;
     let is_engine = container.name == ENGINE_CONTAINER;
-    (is_engine || exit.exit_code != 0).then(|| Phase::Failing {
-        reason: if is_engine { "EngineFailed" } else { "ContainerFailed" },
+    (is_engine || exit.exit_code != 0 || waits_for == Some(CRASH_LOOP)).then(|| Phase::Failing {
+        reason: if is_engine { Reason::EngineFailed } else { Reason::ContainerFailed },
         cause: describe_exit(&container.name, exit),
     })
 }
 
-fn waiting_fault(reason: &str) -> Option<&'static str> {
+/// The kubelet has many reasons for a container that cannot start, and two for one that will.
+fn waiting_fault(reason: &str) -> Option<Reason> {
     match reason {
-        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-            Some("ImagePullFailed")
+        "" | "ContainerCreating" | "PodInitializing" => None,
+        // Its last exit says more.
+        CRASH_LOOP => None,
+        _ if reason.contains("Image") || reason == "RegistryUnavailable" => {
+            Some(Reason::ImagePullFailed)
         }
-        "CreateContainerConfigError" | "CreateContainerError" => Some("ContainerFailed"),
-        _ => None,
+        _ => Some(Reason::ContainerFailed),
     }
 }
 
 fn describe_exit(container: &str, exit: &ContainerStateTerminated) -> String {
     if exit.reason.as_deref() == Some("OOMKilled") {
-        return format!("the {container} ran out of memory; raise its memory limit");
+        return format!("container {container} ran out of memory; raise its memory limit");
     }
-    // The message is the end of the container's log, where the last line names the cause.
-    let lines = exit.message.as_deref().unwrap_or("").lines();
-    let summary = format!("the {container} exited with code {}", exit.exit_code);
-    match lines.map(str::trim).rfind(|line| !line.is_empty()) {
-        Some(line) => format!("{summary}: {}", clipped(line, CAUSE_BYTES)),
+    let summary = format!("container {container} exited with code {}", exit.exit_code);
+    // The message is the end of the container's log.
+    match exit.message.as_deref().and_then(crash_log::cause) {
+        Some(cause) => format!("{summary}: {}", clipped(&cause, CAUSE_BYTES)),
         None => summary,
     }
 }
@@ -198,8 +229,8 @@ mod tests {
     #[test]
     fn the_last_line_of_a_crashed_engine_is_its_cause_even_while_it_tries_again() {
         let exit = json!({"exitCode": 1, "message": "loading\nno config.json in /models\n\n"});
-        let cause = "the engine exited with code 1: no config.json in /models".to_owned();
-        let expected = Phase::Failing { reason: "EngineFailed", cause };
+        let cause = "container engine exited with code 1: no config.json in /models".to_owned();
+        let expected = Phase::Failing { reason: Reason::EngineFailed, cause };
         for state in [json!({"waiting": {"reason": "CrashLoopBackOff"}}), json!({"running": {}})] {
             let engine = json!({"state": state, "lastState": {"terminated": exit}});
             assert_eq!(with_engine(engine), expected);
@@ -225,8 +256,29 @@ mod tests {
     #[test]
     fn an_image_that_cannot_be_pulled_is_a_failure() {
         let waiting = json!({"reason": "ImagePullBackOff", "message": "no such image"});
-        let expected = Phase::Failing { reason: "ImagePullFailed", cause: "no such image".into() };
+        let cause = "container engine cannot start: no such image".to_owned();
+        let expected = Phase::Failing { reason: Reason::ImagePullFailed, cause };
         assert_eq!(with_engine(json!({"state": {"waiting": waiting}})), expected);
+    }
+
+    #[test]
+    fn a_second_container_that_cannot_start_fails_a_pod_whose_engine_runs() {
+        let engine = json!({"name": "engine", "state": {"running": {}}, "started": true});
+        for (waits_for, expected) in [
+            ("ImagePullBackOff", Some(Reason::ImagePullFailed)),
+            ("RunContainerError", Some(Reason::ContainerFailed)),
+            (CRASH_LOOP, Some(Reason::ContainerFailed)),
+            ("ContainerCreating", None),
+        ] {
+            let second = json!({"name": "proxy", "state": {"waiting": {"reason": waits_for}},
+                "lastState": {"terminated": {"exitCode": 0}}});
+            let reason =
+                match summary(json!({"containerStatuses": [engine, second]})).unwrap().phase {
+                    Phase::Failing { reason, cause } if cause.contains("proxy") => Some(reason),
+                    _ => None,
+                };
+            assert_eq!(reason, expected, "{waits_for}");
+        }
     }
 
     #[test]

@@ -65,7 +65,7 @@ fn phase(pod: &core::Pod, summary: &Pod) -> Phase {
         // Whoever reads the Autoscaler may have no right to the pod's log.
         Phase::Failing { reason, .. } => {
             let cause = "a container cannot run; kubectl describe pod says why".to_owned();
-            Phase::Failing { reason, cause }
+            Phase::Failing { reason: *reason, cause }
         }
         phase => phase.clone(),
     }

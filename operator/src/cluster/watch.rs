@@ -4,14 +4,13 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt};
-use k8s_openapi::NamespaceResourceScope;
+use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DynamicObject, ObjectMeta};
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -19,16 +18,16 @@ use tokio::task::JoinSet;
 use weir_crds::{
     Autoscaler, GuardedModel, MANAGED_SELECTOR, ModelKey, PAUSED_REPLICAS_ANNOTATION, child_name,
 };
+use weir_watch::{ObjectName, Update, Watch, is_not_served, scoped};
 
-use super::filing::{Filing, own_key};
 use super::followers::Followers;
-use super::{Change, Child, ChildKind, Cluster, Hpa, Pod};
+use super::node::cordoned_since;
+use super::owners::OwnerIndex;
+use super::{Change, Child, ChildKind, Cluster, FailedPod, Hpa, Pod};
 use crate::config::Config;
 
-/// Short and constant: scaling waits for every watch that the API server dropped.
-pub(super) const RETRY: Duration = Duration::from_secs(2);
-/// A page is held whole while it is summarised, which makes it our peak of memory.
-pub(super) const PAGE_SIZE: u32 = 200;
+/// An installation that is confined to namespaces may never get the right to list nodes.
+const RETRY_NODES: Duration = Duration::from_secs(60);
 const PENDING_CHANGES: usize = 1024;
 
 /// Every watch that the operator needs. They end when this is dropped.
@@ -54,7 +53,9 @@ enum Need {
     Always,
     IfServed,
     /// As `IfServed`, but no workload of an Autoscaler is scaled without it.
-    Rivals,
+    Hpas,
+    /// As `IfServed`, but no eviction is held without it.
+    Nodes,
 }
 
 impl Watches {
@@ -68,20 +69,26 @@ impl Watches {
         for namespace in &config.namespaces {
             watches.watch_fleets(client, config, Some(namespace));
         }
+        if !config.observe_only {
+            let nodes = Api::<core::Node>::all(client.clone());
+            watches.spawn(nodes, "", Need::Nodes, |(_, name), node| {
+                [Change::Node(name, node.and_then(|it| cordoned_since(&it, Timestamp::now())))]
+            });
+        }
         if let Some(selector) = &config.gateway_selector {
             let pods = Api::<core::Pod>::default_namespaced(client.clone());
-            watches.spawn(pods, selector, Need::Always, own_key, |_, name, pod| {
-                Change::Gateway(name, pod.as_ref().and_then(Pod::summarise))
+            watches.spawn(pods, selector, Need::Always, |(_, name), pod| {
+                [Change::Gateway(name, pod.as_ref().and_then(Pod::summarise))]
             });
         }
         watches
     }
 
-    /// Waits for one piece of news and files it. Safe to cancel.
+    /// Waits for one change and applies it. Safe to cancel.
     pub(crate) async fn advance(&mut self, cluster: &mut Cluster) {
         match self.receiver.recv().await.expect("we hold a sender") {
             Message::Changed(change) => match *change {
-                Change::Autoscaler(key, new) => self.followers.file(key, new, cluster),
+                Change::Autoscaler(key, new) => self.followers.update(key, new, cluster),
                 change => cluster.apply(change),
             },
             Message::Followed(key, serial, change) => {
@@ -99,73 +106,89 @@ impl Watches {
     }
 
     fn watch_fleets(&mut self, client: &Client, config: &Config, namespace: Option<&str>) {
+        let key = |(namespace, name): ObjectName| ModelKey { namespace, name };
         let autoscalers = scoped::<DeserializeGuard<Autoscaler>>(client, namespace);
-        self.spawn(autoscalers, "", Need::IfServed, own_key, |key, _, autoscaler| {
-            Change::Autoscaler(key, autoscaler.and_then(|guarded| usable(guarded.0)))
+        self.spawn(autoscalers, "", Need::IfServed, move |name, autoscaler| {
+            [Change::Autoscaler(key(name), autoscaler.and_then(|guarded| usable(guarded.0)))]
         });
         if config.observe_only {
             return;
         }
         let hpas = scoped::<HorizontalPodAutoscaler>(client, namespace);
-        self.spawn(hpas, "", Need::Rivals, own_key, |key, _, hpa| {
-            Change::Hpa(key, hpa.and_then(Hpa::summarise))
+        self.spawn(hpas, "", Need::Hpas, move |name, hpa| {
+            [Change::Hpa(key(name), hpa.and_then(Hpa::summarise))]
         });
 
         let models = scoped::<GuardedModel>(client, namespace);
-        self.spawn(models, "", Need::Always, own_key, |key, _, model| {
-            Change::Model(key, model.and_then(|guarded| usable(guarded.0)))
+        self.spawn(models, "", Need::Always, move |name, model| {
+            [Change::Model(key(name), model.and_then(|guarded| usable(guarded.0)))]
         });
 
         let pods = scoped::<core::Pod>(client, namespace);
-        self.spawn(
-            pods,
-            MANAGED_SELECTOR,
-            Need::Always,
-            ModelKey::of_labelled,
-            |key, name, pod| Change::Pod(key, name, pod.as_ref().and_then(Pod::summarise)),
-        );
+        let mut owners = OwnerIndex::new(ModelKey::of_labelled);
+        self.spawn(pods, MANAGED_SELECTOR, Need::Always, move |name, pod| {
+            owners.update(&name, pod).map(move |(key, pod)| {
+                let name = name.1.clone();
+                match pod.as_ref().and_then(FailedPod::summarise) {
+                    Some(failed) => Change::FailedPod(key, name, failed),
+                    None => Change::Pod(key, name, pod.as_ref().and_then(Pod::summarise)),
+                }
+            })
+        });
 
         for kind in ChildKind::ALL {
             let children: Api<DynamicObject> = match namespace {
                 Some(name) => Api::namespaced_with(client.clone(), name, &kind.resource()),
                 None => Api::all_with(client.clone(), &kind.resource()),
             };
-            self.spawn(
-                children,
-                MANAGED_SELECTOR,
-                Need::Always,
-                parent_key,
-                move |key, _, child| Change::Child(key, kind, child.map(Child::summarise)),
-            );
+            let mut owners = OwnerIndex::new(parent_key);
+            self.spawn(children, MANAGED_SELECTOR, Need::Always, move |name, child| {
+                let change = move |(key, child): (_, Option<_>)| {
+                    Change::Child(key, kind, child.map(Child::summarise))
+                };
+                owners.update(&name, child).map(change)
+            });
         }
     }
 
-    fn spawn<K>(
+    fn spawn<K, Changes>(
         &mut self,
         api: Api<K>,
         selector: &str,
         need: Need,
-        key_of: fn(&ObjectMeta) -> Option<ModelKey>,
-        change: impl Fn(ModelKey, String, Option<K>) -> Change + Send + 'static,
+        mut changes: impl FnMut(ObjectName, Option<K>) -> Changes + Send + 'static,
     ) where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+        Changes: IntoIterator<Item = Change, IntoIter: Send>,
     {
         let url = api.resource_url().to_owned();
-        let config = watcher::Config::default().labels(selector).page_size(PAGE_SIZE);
-        let mut events = watcher(api, config).boxed();
-        let mut filing = Filing::new(key_of);
+        let mut watch = Watch::new(api, watcher::Config::default().labels(selector));
         let sender = self.sender.clone();
         self.tasks.spawn(async move {
             // The receiver goes only when the operator ends.
-            let send = |message| sender.send(message).map(drop);
-            if need == Need::Rivals {
+            let send = async |message| _ = sender.send(message).await;
+            if need == Need::Hpas {
                 send(Message::Changed(Change::HpasListed(false).into())).await;
             }
             let (mut awaited, mut listed) = (Some(Message::Listed), false);
-            while let Some(event) = events.next().await {
-                let event = match event {
-                    Ok(event) => event,
-                    Err(error) => {
+            loop {
+                match watch.next().await {
+                    Update::Changed(name, object) => {
+                        let changes = changes(name, object).into_iter();
+                        for change in changes {
+                            send(Message::Changed(change.into())).await;
+                        }
+                    }
+                    Update::Listed => {
+                        if let Some(change) = need.first_list().filter(|_| !listed) {
+                            send(Message::Changed(change.into())).await;
+                        }
+                        listed = true;
+                        if let Some(message) = awaited.take() {
+                            send(message).await;
+                        }
+                    }
+                    Update::Failed(error) => {
                         let is_optional = need != Need::Always && is_not_served(&error);
                         if !is_optional || awaited.is_some() || listed {
                             tracing::warn!("cannot watch {url}: {error}{}", remedy(&error));
@@ -173,21 +196,9 @@ impl Watches {
                         if let Some(message) = awaited.take_if(|_| is_optional) {
                             send(message).await;
                         }
-                        tokio::time::sleep(RETRY).await;
-                        continue;
-                    }
-                };
-                let first_list = !listed && matches!(event, Event::InitDone);
-                for (key, name, object) in filing.file(event) {
-                    send(Message::Changed(change(key, name, object).into())).await;
-                }
-                if first_list {
-                    listed = true;
-                    if need == Need::Rivals {
-                        send(Message::Changed(Change::HpasListed(true).into())).await;
-                    }
-                    if let Some(message) = awaited.take() {
-                        send(message).await;
+                        if is_optional && need == Need::Nodes && !listed {
+                            tokio::time::sleep(RETRY_NODES).await;
+                        }
                     }
                 }
             }
@@ -195,19 +206,14 @@ impl Watches {
     }
 }
 
-fn scoped<K>(client: &Client, namespace: Option<&str>) -> Api<K>
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-{
-    match namespace {
-        Some(namespace) => Api::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
+impl Need {
+    fn first_list(self) -> Option<Change> {
+        match self {
+            Self::Hpas => Some(Change::HpasListed(true)),
+            Self::Nodes => Some(Change::NodesListed),
+            Self::Always | Self::IfServed => None,
+        }
     }
-}
-
-fn is_not_served(error: &watcher::Error) -> bool {
-    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status))
-        if [403, 404].contains(&status.code))
 }
 
 fn remedy(error: &watcher::Error) -> &'static str {
@@ -268,11 +274,17 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn models_are_listed_while_autoscalers_are_missing_or_forbidden() {
+    async fn models_are_listed_while_autoscalers_or_nodes_are_missing_or_forbidden() {
         let config = Arc::new(crate::Args::parse_from(["weir-operator"]).config);
-        for (client, knows_hpas) in [
+        for (client, knows_both) in [
             (refusing(&["autoscalers"], StatusCode::NOT_FOUND), true),
-            (refusing(&["autoscalers", "horizontalpodautoscalers"], StatusCode::FORBIDDEN), false),
+            (
+                refusing(
+                    &["autoscalers", "horizontalpodautoscalers", "nodes"],
+                    StatusCode::FORBIDDEN,
+                ),
+                false,
+            ),
         ] {
             let (mut watches, mut cluster) = (Watches::start(&client, &config), Cluster::default());
             while !watches.have_listed() {
@@ -281,7 +293,7 @@ mod tests {
                 news.await.expect("the operator waits for a list that is refused");
             }
             assert!(cluster.model(&ModelKey::new("team", "m")).is_some());
-            assert_eq!(cluster.knows_hpas(), knows_hpas);
+            assert_eq!((cluster.knows_hpas(), cluster.knows_nodes), (knows_both, knows_both));
         }
     }
 }

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use weir_crds::Model;
 
 use crate::clock::Moment;
 use crate::cluster::{Child, ChildKind, Entry};
-use crate::manifests::{Blueprint, DIGEST_ANNOTATION};
+use crate::manifests::DIGEST_ANNOTATION;
 use crate::writes::{Failure, Write, WriteResult};
 
 /// How long we believe our own write over a watch that has not shown it.
@@ -59,42 +58,54 @@ impl Children {
         slots.filter_map(|(kind, slot)| Some((kind, &slot.refusal.as_ref()?.failure)))
     }
 
-    pub(super) fn applies(
-        &mut self,
-        model: &Model,
-        blueprint: &Blueprint,
-        count: u32,
-        now: Moment,
-    ) -> Vec<Write> {
-        let is_new = self.live(ChildKind::Deployment).is_none();
-        let mut writes = Vec::new();
-        for (kind, slot) in ChildKind::ALL.into_iter().zip(&mut self.0) {
-            let digest = blueprint.digest(kind);
-            let is_kept = kind == ChildKind::Deployment && blueprint.keeps_deployment;
-            if is_kept || slot.matches(digest) {
-                slot.refusal = None;
-            } else if !slot.is_refused(digest, now) {
-                let manifest = blueprint.manifest(kind, model, count);
-                writes.push(Write::Apply { kind, manifest, known: slot.live.is_some() });
-            } else if is_new {
-                break;
-            }
-        }
-        writes
+    /// It is as the manifest of this digest left it.
+    pub(super) fn matches(&self, kind: ChildKind, digest: &str) -> bool {
+        let slot = &self.0[kind as usize];
+        slot.live.as_ref().is_some_and(|live| {
+            live.digest.as_deref() == Some(digest) && slot.intact == Some(live.fingerprint)
+        })
     }
 
+    /// The manifest of this digest was refused, and it is too soon to try it again.
+    pub(super) fn is_refused(&self, kind: ChildKind, digest: &str, now: Moment) -> bool {
+        let refusal = self.0[kind as usize].refusal.as_ref();
+        refusal.is_some_and(|refusal| refusal.digest == digest && now.uptime < refusal.retry_at)
+    }
+
+    pub(super) fn forget_refusal(&mut self, kind: ChildKind) {
+        self.0[kind as usize].refusal = None;
+    }
+
+    /// The write that gives it the manifest of this digest, if one is due.
+    pub(super) fn apply(
+        &mut self,
+        kind: ChildKind,
+        digest: &str,
+        now: Moment,
+        manifest: impl FnOnce() -> Value,
+    ) -> Option<Write> {
+        if self.matches(kind, digest) {
+            self.forget_refusal(kind);
+            return None;
+        }
+        let known = self.live(kind).is_some();
+        let is_due = !self.is_refused(kind, digest, now);
+        is_due.then(|| Write::Apply { kind, manifest: manifest(), known })
+    }
+
+    /// Returns whether the write undid someone's edit.
     pub(super) fn record_apply(
         &mut self,
         kind: ChildKind,
         manifest: &Value,
         result: WriteResult,
         now: Moment,
-    ) {
+    ) -> bool {
         let slot = &mut self.0[kind as usize];
         match result {
             Ok(live) => {
-                let intact = live.as_ref().map(|live| live.fingerprint);
-                *slot = Slot { live, written_at: Some(now.uptime), intact, refusal: None };
+                slot.refusal = None;
+                return slot.replace(live, now);
             }
             Err(Failure::Unavailable(_)) => {}
             Err(failure) => {
@@ -104,6 +115,12 @@ impl Children {
                 slot.refusal = Some(Refusal { failure, digest, retry_at: now.uptime + wait });
             }
         }
+        false
+    }
+
+    /// The refusal of a newer spec stands. Returns whether the write undid someone's edit.
+    pub(super) fn record_restore(&mut self, live: Option<Child>, now: Moment) -> bool {
+        self.0[ChildKind::Deployment as usize].replace(live, now)
     }
 
     pub(super) fn record_scale(&mut self, result: WriteResult, now: Moment) {
@@ -115,14 +132,11 @@ impl Children {
 }
 
 impl Slot {
-    fn matches(&self, digest: &str) -> bool {
-        self.live.as_ref().is_some_and(|live| {
-            live.digest.as_deref() == Some(digest) && self.intact == Some(live.fingerprint)
-        })
-    }
-
-    fn is_refused(&self, digest: &str, now: Moment) -> bool {
-        let refusal = self.refusal.as_ref();
-        refusal.is_some_and(|refusal| refusal.digest == digest && now.uptime < refusal.retry_at)
+    /// Returns whether an edit was undone. One to a field that we do not set survives our write.
+    fn replace(&mut self, live: Option<Child>, now: Moment) -> bool {
+        let [before, after] = [&self.live, &live].map(|it| it.as_ref().map(|it| it.fingerprint));
+        let was_edited = before != self.intact;
+        (self.live, self.written_at, self.intact) = (live, Some(now.uptime), after);
+        was_edited && before != after
     }
 }

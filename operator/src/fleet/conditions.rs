@@ -2,21 +2,20 @@
 
 use std::time::Duration;
 
-use weir_crds::PAUSED_REPLICAS_ANNOTATION;
+use weir_crds::{ConditionType, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Reason};
 
+use super::refused_writes::RefusedWrites;
 use super::schedules::Schedules;
 use super::size::paused_replicas;
 use super::workload::{Control, Workload};
-use super::{Cause, Proposal, View};
+use super::{Cause, Proposal, View, pod_faults};
 use crate::cluster::{Phase, Pod};
 use crate::text::{clipped, counted};
 
 /// A new pod takes a moment to report. The fleet holds its size at once, but says so later.
-const BLIND_GRACE: Duration = Duration::from_secs(5);
-/// `provisionTimeout`, for a Model of fixed size.
-const PROVISION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// Longer than a cloud takes to attach a disk.
-const PREPARATION_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const MISSING_METRICS_GRACE: Duration = Duration::from_secs(5);
+const SINCE_SCALED_TO_ZERO: &str =
+    " It has since scaled to zero, and the next request tries again.";
 
 /// All that is known about a fleet at the end of a round.
 pub(super) struct Facts<'a> {
@@ -24,25 +23,26 @@ pub(super) struct Facts<'a> {
     pub(super) proposal: &'a Proposal,
     pub(super) workload: &'a dyn Workload,
     pub(super) schedules: &'a Schedules,
+    pub(super) refused_writes: &'a RefusedWrites,
 }
 
 #[derive(Clone)]
 pub(super) struct Verdict {
     /// `None` is Unknown.
     pub(super) holds: Option<bool>,
-    pub(super) reason: &'static str,
+    pub(super) reason: Reason,
     pub(super) message: String,
     /// Worth a Warning Event.
     pub(super) alarming: bool,
 }
 
-pub(super) type Problem = (&'static str, String);
+pub(super) type Problem = (Reason, String);
 
-pub(super) fn calm(holds: bool, reason: &'static str, message: impl Into<String>) -> Verdict {
+pub(super) fn calm(holds: bool, reason: Reason, message: impl Into<String>) -> Verdict {
     Verdict { holds: Some(holds), reason, message: message.into(), alarming: false }
 }
 
-pub(super) fn unknown(reason: &'static str, message: impl Into<String>) -> Verdict {
+pub(super) fn unknown(reason: Reason, message: impl Into<String>) -> Verdict {
     Verdict { holds: None, reason, message: message.into(), alarming: false }
 }
 
@@ -62,119 +62,123 @@ impl Facts<'_> {
         if control == Control::Scale { replicas } else { current }
     }
 
-    pub(super) fn ready(&self) -> Verdict {
+    /// `kubectl get` shows this reason, so it is that of the gravest of any `problems`.
+    pub(super) fn ready(&self, problems: &[Problem], previous: &ModelStatus) -> Verdict {
         let (ready, size) = (self.view.count(Pod::is_ready), self.size());
         if ready > 0 {
-            return calm(true, "Serving", format!("{ready} of {size} replicas are Ready."));
+            let counts = format!("{ready} of {size} replicas are Ready.");
+            return match problems.first() {
+                Some((reason, message)) => calm(true, *reason, format!("{counts} {message}")),
+                None => calm(true, Reason::Serving, counts),
+            };
         }
         let deployed = self.workload.deployed().replicas.is_some();
         let cause = self.refusals().next().filter(|_| size > 0 || !deployed);
-        if let Some((reason, message)) = cause.or_else(|| self.failure(|_| size > 0)) {
+        let failure = || self.failure(|_| size > 0).or_else(|| self.past_failure(previous));
+        if let Some((reason, message)) = cause.or_else(failure) {
             // Degraded raises the alarm for these.
             calm(false, reason, message)
         } else if size == 0 && self.proposal.cause == Cause::GpuBudget {
-            calm(false, "WaitingForGpus", &self.proposal.why)
+            calm(false, Reason::WaitingForGpus, &self.proposal.why)
         } else if size == 0 {
             let noun = if self.view.is_model() { "Model" } else { "workload" };
-            calm(true, "ScaledToZero", format!("The {noun} rests at zero replicas."))
-        } else if let Some((pod, cause)) = self.unschedulable(|_| true) {
-            alarm(false, ("Unschedulable", format!("No node takes pod {}: {cause}", pod.name)))
+            calm(true, Reason::ScaledToZero, format!("The {noun} is scaled to zero replicas."))
+        } else if let Some(problem) = self.view.pods().find_map(pod_faults::unschedulable) {
+            alarm(false, problem)
         } else {
-            calm(false, "Starting", "No replica is Ready yet.")
+            calm(false, Reason::Starting, "No replica is Ready yet.")
         }
     }
 
-    pub(super) fn is_blind(&self) -> bool {
-        self.view.blind_spots().next().is_some() || self.view.gateways.fault.is_some()
+    pub(super) fn lacks_metrics(&self) -> bool {
+        self.view.unreported().next().is_some() || self.view.gateways.fault.is_some()
     }
 
     /// `None` leaves the condition as it was.
-    pub(super) fn metrics_valid(&self, blind_for: Duration) -> Option<Verdict> {
-        const HOLD: &str = "The fleet does not shrink until this is mended.";
-        let patient = blind_for < BLIND_GRACE;
-        let spots = self.view.blind_spots().filter(|(_, blind)| !(blind.may_pass && patient));
-        if let Some((pod, blind)) = spots.min_by_key(|(_, blind)| blind.may_pass) {
-            let cause = clipped(blind.cause.trim_end_matches('.'), 800);
+    pub(super) fn metrics_valid(&self, missing_for: Duration) -> Option<Verdict> {
+        const HOLD: &str = "Scale-down is paused until this is fixed.";
+        let patient = missing_for < MISSING_METRICS_GRACE;
+        let spots = self.view.unreported().filter(|(_, missing)| !(missing.may_pass && patient));
+        if let Some((pod, missing)) = spots.min_by_key(|(_, missing)| missing.may_pass) {
+            let cause = clipped(missing.cause.trim_end_matches('.'), 800);
             return Some(alarm(
                 false,
-                (blind.reason, format!("Pod {}: {cause}. {HOLD}", pod.name)),
+                (missing.reason, format!("Pod {}: {cause}. {HOLD}", pod.name)),
             ));
         }
         if let Some(fault) = self.view.gateways.fault.as_ref().filter(|_| !patient) {
-            return Some(alarm(false, ("GatewayUnreachable", format!("{fault} {HOLD}"))));
+            return Some(alarm(false, (Reason::GatewayUnreachable, format!("{fault} {HOLD}"))));
         }
         let rests = self.size() == 0 && self.proposal.control != Control::Missing;
         let reporting = self.view.count(Pod::is_loaded) > 0 || rests;
         let message = "Every Ready replica and every gateway reports what scaling needs.";
-        (reporting && !self.is_blind()).then(|| calm(true, "Valid", message))
+        (reporting && !self.lacks_metrics()).then(|| calm(true, Reason::Valid, message))
     }
 
     pub(super) fn scaling_limited(&self) -> Verdict {
-        let overdue = || {
-            let (pod, cause) = self.unschedulable(|pod| self.is_overdue(pod))?;
-            Some(("Unschedulable", format!("No node takes pod {}: {cause}", pod.name)))
-        };
+        let overdue = || self.view.pods().find_map(|pod| pod_faults::overdue(self.view, pod));
         match self.proposal.limit.clone().or_else(overdue) {
-            Some((reason @ ("Paused" | "RolloutPending"), message)) => calm(true, reason, message),
+            Some((reason @ (Reason::Paused | Reason::RolloutPending), message)) => {
+                calm(true, reason, message)
+            }
             Some(limit) => alarm(true, limit),
-            None => calm(false, "WithinLimits", "Nothing holds the fleet back."),
+            None => calm(false, Reason::WithinLimits, "No limit is in force."),
         }
     }
 
-    /// The reason is that of the gravest problem, and the message tells them all.
-    pub(super) fn degraded(&self) -> Verdict {
+    /// All that needs attention, the gravest first.
+    pub(super) fn problems(&self, previous: &ModelStatus) -> Vec<Problem> {
         let waiting = self.waiting_rollout();
-        let blocked = waiting.as_ref().filter(|(pod, _)| self.is_overdue(pod));
-        let others = [
-            self.invalid_pause(),
-            self.failed_rollout().or_else(|| self.failure(|_| true)),
-            blocked.map(|(_, message)| ("RolloutBlocked", message.clone())),
-            self.workload.fault(self.view),
+        let blocked = waiting.filter(|(pod, _)| pod_faults::overdue(self.view, pod).is_some());
+        let blocked = blocked.map(|(_, message)| (Reason::RolloutBlocked, message));
+        let rollout = blocked.or_else(|| self.failed_rollout());
+        let is_failed = matches!(rollout, Some((Reason::RolloutFailed, _)));
+        let failure = self.failure(|pod| !(is_failed && self.is_updated(pod)));
+        let first =
+            [self.invalid_pause(), rollout, failure.or_else(|| self.past_failure(previous))];
+        let last = [
             self.ejected_replica(),
             self.name_taken(),
-            self.schedules.fault().map(|message| ("InvalidSchedule", message)),
+            self.schedules.fault().map(|message| (Reason::InvalidSchedule, message)),
         ];
-        let problems = self.refusals().chain(others.into_iter().flatten());
-        match problems.reduce(|(reason, first), (_, next)| (reason, format!("{first} {next}"))) {
-            Some(problems) => alarm(true, problems),
-            // A node autoscaler may be about to answer, so this is not yet a fault.
-            None => match waiting {
-                Some((_, message)) => alarm(false, ("RolloutWaiting", message)),
-                None => calm(false, "Healthy", "Nothing needs attention."),
-            },
+        let problems = self.refusals().chain(first.into_iter().flatten());
+        problems.chain(self.workload.faults(self.view)).chain(last.into_iter().flatten()).collect()
+    }
+
+    /// The reason is that of the gravest problem, and the message tells them all.
+    pub(super) fn degraded(&self, problems: Vec<Problem>) -> Verdict {
+        if let Some(problems) = joined(problems) {
+            return alarm(true, problems);
+        }
+        // A node autoscaler may be about to answer, so this is not yet a fault.
+        let waiting = self.waiting_rollout().map(|(_, message)| (Reason::RolloutWaiting, message));
+        match joined(waiting.into_iter().chain(self.workload.warnings(self.view))) {
+            Some(warnings) => alarm(false, warnings),
+            None => calm(false, Reason::Healthy, "Nothing needs attention."),
         }
     }
 
     fn refusals(&self) -> impl Iterator<Item = Problem> {
-        self.workload.refusals(self.view).into_iter()
+        self.workload.refusals(self.view).into_iter().chain(self.refused_writes.problems())
     }
 
     fn failure(&self, among: impl Fn(&Pod) -> bool) -> Option<Problem> {
-        self.view.pods().filter(|pod| among(pod)).find_map(|pod| match &pod.phase {
-            Phase::Failing { reason, cause } => {
-                Some((*reason, format!("Pod {}: {}.", pod.name, cause.trim_end_matches('.'))))
-            }
-            // The kubelet gives the cause in an Event only, and we read none.
-            Phase::Starting if self.view.now.age_of(pod.preparing_since?) > PREPARATION_TIMEOUT => {
-                let cause =
-                    "its volumes or its network are not ready; kubectl describe pod says why";
-                Some(("PodStuck", format!("Pod {}: {cause}.", pod.name)))
-            }
-            _ => None,
+        let pods = || self.view.pods().filter(|pod| among(pod));
+        pods().find_map(|pod| pod_faults::failure(self.view, pod)).or_else(|| {
+            pods().find(|pod| self.is_updated(pod) && !pod.is_ready())?;
+            pod_faults::evicted(self.view, self.workload.deployed().template?)
         })
     }
 
-    fn unschedulable(&self, among: impl Fn(&Pod) -> bool) -> Option<(&Pod, &str)> {
-        self.view.pods().filter(|pod| among(pod)).find_map(|pod| match &pod.phase {
-            Phase::Unschedulable(cause) => Some((pod, cause.as_str())),
-            _ => None,
-        })
-    }
-
-    fn is_overdue(&self, pod: &Pod) -> bool {
-        let autoscaling = self.view.subject.autoscaling();
-        let timeout = autoscaling.map_or(PROVISION_TIMEOUT, |spec| spec.provision_timeout.get());
-        self.view.now.age_of(pod.created) >= timeout
+    /// Scaling to zero removes the pods that fail, and not the fault.
+    fn past_failure(&self, previous: &ModelStatus) -> Option<Problem> {
+        let generation = self.view.subject.metadata().generation;
+        let ready = previous.condition(ConditionType::Ready).filter(|ready| {
+            self.size() == 0 && ready.status == "False" && ready.observed_generation == generation
+        })?;
+        let reason = Reason::parse(&ready.reason).filter(|it| pod_faults::FAILURES.contains(it))?;
+        let message = ready.message.trim_end_matches(SINCE_SCALED_TO_ZERO);
+        Some((reason, format!("{message}{SINCE_SCALED_TO_ZERO}")))
     }
 
     fn old_and_ready(&self) -> u32 {
@@ -182,16 +186,23 @@ impl Facts<'_> {
     }
 
     fn failed_rollout(&self) -> Option<Problem> {
-        let (_, failure) = self.failure(|pod| self.is_updated(pod))?;
-        let old = Some(self.old_and_ready()).filter(|old| *old > 0)?;
-        let old = counted(old, "replica");
-        let message =
-            format!("The new spec does not start, so the old one serves on {old}. {failure}");
-        Some(("RolloutFailed", message))
+        let old = self.old_and_ready();
+        let present = self.failure(|pod| self.is_updated(pod)).filter(|_| old > 0);
+        let recorded = self.workload.deployed().failed_rollout.map(|it| it.cause.clone());
+        let cause = present.map(|(_, message)| message).or(recorded)?;
+        let message = format!(
+            "The new spec does not start, so the old one serves on {}. Fix or revert it. {cause}",
+            counted(old, "replica")
+        );
+        Some((Reason::RolloutFailed, message))
     }
 
     fn waiting_rollout(&self) -> Option<(&Pod, String)> {
-        let (pod, cause) = self.unschedulable(|pod| self.is_updated(pod))?;
+        let mut new = self.view.pods().filter(|pod| self.is_updated(pod));
+        let (pod, cause) = new.find_map(|pod| match &pod.phase {
+            Phase::Unschedulable(cause) => Some((pod, cause)),
+            _ => None,
+        })?;
         (self.old_and_ready() > 0).then(|| {
             let field = if self.view.is_model() { "spec.rollout" } else { "its rollingUpdate" };
             let remedy =
@@ -204,9 +215,9 @@ impl Facts<'_> {
         let text = clipped(paused_replicas(self.view.subject)?.err()?, 32);
         let message = format!(
             "{PAUSED_REPLICAS_ANNOTATION} must be a number of replicas, got {text:?}. The fleet \
-             keeps its size until the annotation is mended or removed."
+             keeps its size until the annotation is corrected or removed."
         );
-        Some(("InvalidPause", message))
+        Some((Reason::InvalidPause, message))
     }
 
     fn ejected_replica(&self) -> Option<Problem> {
@@ -216,7 +227,7 @@ impl Facts<'_> {
              it does not count as a replica. Read its log, and delete it if it does not recover.",
             ejected.pod.name
         );
-        Some(("ReplicaEjected", message))
+        Some((Reason::ReplicaEjected, message))
     }
 
     fn name_taken(&self) -> Option<Problem> {
@@ -228,7 +239,11 @@ impl Facts<'_> {
                 "The gateway routes the name {name:?} to {owner}, which claimed it first. Choose \
                  another in spec.servedNames{fields}."
             );
-            Some(("ServedNameTaken", message))
+            Some((Reason::ServedNameTaken, message))
         })
     }
+}
+
+fn joined(problems: impl IntoIterator<Item = Problem>) -> Option<Problem> {
+    problems.into_iter().reduce(|(reason, first), (_, next)| (reason, format!("{first} {next}")))
 }

@@ -6,16 +6,14 @@ use std::time::Duration;
 use super::View;
 use crate::clock::Moment;
 use crate::cluster::Pod;
-use crate::writes::{Notice, Write};
+use crate::writes::{EventNote, Write};
 
-/// Corrupted requests that make a replica suspect, and clean ones that make a peer a witness.
-const EVIDENCE: f64 = 3.0;
+/// Corrupted requests that make a replica suspect, and clean ones that show a peer to be healthy.
+const REQUESTS_TO_JUDGE: f64 = 3.0;
 /// Clean requests in a row that clear a replica's record.
-const ABSOLUTION: f64 = 200.0;
+const CLEAN_REQUESTS_TO_RECOVER: f64 = 200.0;
 /// One replacement for each Model in this time, whatever requests a client crafts.
 const REPLACEMENT_INTERVAL: Duration = Duration::from_secs(5 * 60);
-/// The disruption budget may refuse an eviction for now.
-const RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Corruption {
@@ -43,7 +41,7 @@ impl Record {
         } else {
             self.clean_since_fault += finished - before.finished;
         }
-        if self.clean_since_fault >= ABSOLUTION {
+        if self.clean_since_fault >= CLEAN_REQUESTS_TO_RECOVER {
             self.faults = 0.0;
         }
         (self.corrupted, self.finished) = (corrupted, finished);
@@ -78,26 +76,25 @@ impl Corruption {
         view.count(|pod| self.is_suspect(pod) && !self.has_clean_peer(view, pod))
     }
 
-    pub(super) fn eviction(&mut self, view: &View) -> Option<Write> {
+    pub(super) fn eviction(&self, view: &View) -> Option<Write> {
         if view.now.uptime < self.not_before {
             return None;
         }
         let pod = view.pods().find(|pod| self.is_suspect(pod) && self.has_clean_peer(view, pod))?;
-        self.not_before = view.now.uptime + RETRY;
         Some(Write::Evict { pod: pod.name.clone() })
     }
 
-    pub(super) fn record_eviction(&mut self, pod: &str, now: Moment) -> Notice {
+    pub(super) fn record_eviction(&mut self, pod: &str, now: Moment) -> EventNote {
         self.not_before = now.uptime + REPLACEMENT_INTERVAL;
         let note = format!(
             "Draining and replacing pod {pod}: it keeps producing corrupted requests (NaN logits) \
              while its peers do not. Check its node and GPU."
         );
-        Notice { warning: true, reason: "ReplacedCorruptedReplica".to_owned(), note }
+        EventNote { warning: true, reason: "ReplacedCorruptedReplica".to_owned(), note }
     }
 
     fn is_suspect(&self, pod: &Pod) -> bool {
-        self.record_of(pod).is_some_and(|record| record.faults >= EVIDENCE)
+        self.record_of(pod).is_some_and(|record| record.faults >= REQUESTS_TO_JUDGE)
     }
 
     /// A peer of another spec runs another checkpoint, and proves nothing.
@@ -105,7 +102,7 @@ impl Corruption {
         let peers = view.pods().filter(|peer| peer.template == suspect.template);
         peers
             .filter_map(|peer| self.record_of(peer))
-            .any(|record| record.faults == 0.0 && record.clean_since_fault >= EVIDENCE)
+            .any(|record| record.faults == 0.0 && record.clean_since_fault >= REQUESTS_TO_JUDGE)
     }
 
     fn record_of(&self, pod: &Pod) -> Option<&Record> {

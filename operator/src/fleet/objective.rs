@@ -1,14 +1,12 @@
 //! What a Model's status says of its objective. docs/operations.md lists the reasons.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use weir_crds::{Objective, ObjectiveStatus};
+use weir_crds::{Objective, ObjectiveStatus, Reason};
 use weir_policy::{Attainment, Verdict as Standing};
 
 use super::conditions::{Facts, Verdict, alarm, calm, unknown};
 use super::outcomes::has_source;
 use super::workload::Control;
-
-const NO_SOURCE: &str = "NoSource";
 
 /// `status.objective`, and the condition `ObjectiveMet`.
 pub(super) fn report(
@@ -17,7 +15,9 @@ pub(super) fn report(
     old: Option<&Condition>,
     facts: &Facts,
 ) -> (ObjectiveStatus, Verdict) {
-    if !has_source(facts.view).unwrap_or(old.is_none_or(|old| old.reason != NO_SOURCE)) {
+    if !has_source(facts.view)
+        .unwrap_or(old.is_none_or(|old| old.reason != Reason::NoSource.as_str()))
+    {
         let message = match facts.view.is_model() {
             true => {
                 "Nothing times this Model's requests: there is no gateway, and its sidecars report \
@@ -28,7 +28,7 @@ pub(super) fn report(
                  token. Set spec.servedNames, and send them through the gateway."
             }
         };
-        return (ObjectiveStatus::default(), unknown(NO_SOURCE, message));
+        return (ObjectiveStatus::default(), unknown(Reason::NoSource, message));
     }
     let share = attainment.share.map(|share| percentage(share, objective.attainment.share()));
     let figures = format!(
@@ -40,27 +40,27 @@ pub(super) fn report(
         Standing::TooFewRequests => {
             let (judged, needed) = (attainment.requests.floor(), attainment.requests_needed);
             let message = format!("It takes {needed} recent requests to tell; there are {judged}.");
-            unknown("TooFewRequests", message)
+            unknown(Reason::TooFewRequests, message)
         }
-        Standing::Met => calm(true, "Met", &figures),
+        Standing::Met => calm(true, Reason::Met, &figures),
         Standing::Missed if facts.proposal.control != Control::Scale => missed(
-            "Missed",
+            Reason::Missed,
             "More replicas would have helped, but Weir does not set this workload's size.",
         ),
         Standing::Missed if facts.proposal.limit.is_some() => missed(
-            "Missed",
-            "More replicas would have helped; ScalingLimited says what holds the fleet back.",
+            Reason::Missed,
+            "More replicas would have helped; ScalingLimited says what limits scaling.",
         ),
         Standing::Missed => missed(
-            "Missed",
+            Reason::Missed,
             "More replicas would have helped, so the autoscaler is widening its margin.",
         ),
         Standing::MissedAtMaximum => missed(
-            "MissedAtMaximum",
+            Reason::MissedAtMaximum,
             "More replicas would have helped, but the fleet was at its maximum: raise maxReplicas.",
         ),
         Standing::MissedAtAnySize => missed(
-            "MissedAtAnySize",
+            Reason::MissedAtAnySize,
             "More replicas would not help: prompts are too long to be on time, requests found no \
              replica, or one stream alone is too slow. Loosen the objective, use faster replicas, \
              or raise minReplicas from 0.",

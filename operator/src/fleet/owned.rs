@@ -1,20 +1,25 @@
 //! A Model's workload: the objects that Weir makes, and keeps as its spec says.
 
 use kube::ResourceExt;
-use weir_crds::{ConditionType, Model, ModelKey, ModelStatus, Pinned, child_name};
+use weir_crds::{
+    ConditionType, Model, ModelKey, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Pinned, Reason,
+    child_name,
+};
 
-use super::View;
 use super::children::Children;
 use super::conditions::{Problem, Verdict, alarm, calm};
 use super::corruption::Corruption;
+use super::eviction_hold::EvictionHold;
+use super::failed_rollout::{RolloutGuard, Step};
 use super::status::set;
 use super::workload::{Deployed, Workload};
+use super::{View, pod_faults, replacements};
 use crate::clock::Moment;
-use crate::cluster::{Child, ChildKind, Cluster, Entry};
+use crate::cluster::{Child, ChildKind, Cluster, Entry, Pod};
 use crate::config::Config;
-use crate::manifests::{Blueprint, History, InvalidSpec, selector};
+use crate::manifests::{Blueprint, Evictions, History, InvalidSpec, hold_job, may_surge, selector};
 use crate::text::counted;
-use crate::writes::{Failure, Notice, Write, WriteResult};
+use crate::writes::{EventNote, Failure, Write, WriteResult};
 
 pub(super) struct Owned {
     key: ModelKey,
@@ -24,8 +29,13 @@ pub(super) struct Owned {
     generation: Option<i64>,
     blueprint: Result<Blueprint, InvalidSpec>,
     gpus: u32,
+    has_gateway: bool,
     children: Children,
     corruption: Corruption,
+    rollout: RolloutGuard,
+    /// The working template cannot be restored, so a new count goes to all templates.
+    is_restore_refused: bool,
+    hold: EvictionHold,
 }
 
 impl Owned {
@@ -43,8 +53,12 @@ impl Owned {
             generation: model.metadata.generation,
             blueprint: Blueprint::new(model, &history, config.pod_defaults(&model.spec)),
             gpus: 0,
+            has_gateway: false,
             children: Children::default(),
             corruption: Corruption::default(),
+            rollout: RolloutGuard::default(),
+            is_restore_refused: false,
+            hold: EvictionHold::default(),
         }
     }
 
@@ -52,12 +66,98 @@ impl Owned {
         let entry = view.cluster.entries.get(&self.key)?;
         Some((entry.model.as_deref()?, entry))
     }
+
+    /// The Service and the PodDisruptionBudget.
+    fn support_writes(&mut self, view: &View, model: &Model, replacements: u32) -> Vec<Write> {
+        let Ok(blueprint) = &self.blueprint else { return Vec::new() };
+        let (now, kind) = (view.now, ChildKind::Service);
+        let service = || blueprint.manifest(kind, model, 0);
+        let mut writes =
+            Vec::from_iter(self.children.apply(kind, blueprint.digest(kind), now, service));
+
+        let kind = ChildKind::PodDisruptionBudget;
+        let live = self.children.live(kind);
+        let holds = holds_eviction(model)
+            && view.cluster.knows_nodes
+            && live.is_some()
+            && replacements::overdue(view).is_none()
+            && self.corruption.eviction(view).is_none();
+        if !holds {
+            self.hold = EvictionHold::default();
+        }
+        let is_held = live.and_then(|it| it.digest.as_deref()).is_some_and(Evictions::are_held_by);
+        let evictions = match self.hold.job(now) {
+            Some(job) => Some(Evictions::Held { job }),
+            // A new leader leaves a hold in place while it looks the Job up.
+            None if holds && is_held => None,
+            None => Some(Evictions::Allowed { replacements }),
+        };
+        writes.extend(evictions.and_then(|it| {
+            self.children.apply(kind, &it.digest(blueprint), now, || it.manifest(model, blueprint))
+        }));
+        if holds && self.hold.is_due(now) {
+            writes.push(Write::RenewHold { manifest: hold_job(model, blueprint) });
+        }
+        writes
+    }
+
+    fn apply_deployment(&mut self, model: &Model, count: u32, now: Moment) -> Option<Write> {
+        let (blueprint, kind) = (self.blueprint.as_ref().ok()?, ChildKind::Deployment);
+        if blueprint.keeps_deployment {
+            self.children.forget_refusal(kind);
+            return None;
+        }
+        let manifest = || blueprint.manifest(kind, model, count);
+        self.children.apply(kind, blueprint.digest(kind), now, manifest)
+    }
+
+    /// The Deployment's writes during a failed rollout, or `None` if there is none.
+    fn failed_rollout_writes(
+        &mut self,
+        view: &View,
+        model: &Model,
+        count: u32,
+    ) -> Option<Vec<Write>> {
+        let (kind, now) = (ChildKind::Deployment, view.now);
+        let (failed, live) = (self.rollout.failed.as_ref()?, self.children.live(kind)?);
+        let present = live.replicas;
+        let blueprint = self.blueprint.as_ref().ok();
+        let newer = blueprint.map(|it| it.digest(kind)).filter(|it| *it != failed.manifest);
+        if newer.is_some_and(|digest| !self.children.is_refused(kind, digest, now)) {
+            return Some(Vec::from_iter(self.apply_deployment(model, present, now)));
+        }
+        let blueprint = blueprint.filter(|_| newer.is_none());
+        let has_room = blueprint.is_some() && may_surge(model.spec.rollout.as_ref());
+        let step = self.rollout.step(view, live, count, has_room);
+        if let (Step::Canary, Some(blueprint)) = (step, blueprint) {
+            let manifest = || failed.canary(model, blueprint, present);
+            let canary = self.children.apply(kind, &failed.canary_digest(), now, manifest);
+            return Some(Vec::from_iter(canary));
+        }
+        let is_restored = self.children.matches(kind, &failed.restored_digest());
+        let restore = (!is_restored).then(|| Write::Restore {
+            manifest: failed.restored(model, present, view.count(Pod::is_ready)),
+            template: failed.working.clone(),
+        });
+        let scales = step == Step::Scale || self.is_restore_refused && count != present;
+        Some(
+            restore.into_iter().chain(scales.then_some(Write::Scale { replicas: count })).collect(),
+        )
+    }
+
+    fn edit_reverted(&self, kind: ChildKind) -> EventNote {
+        let note = format!(
+            "{kind:?} {} was edited by someone else, and Weir reverted the edit. Change the \
+             Model's spec instead; to undo a rollout, apply the earlier spec.",
+            child_name(&self.key.name)
+        );
+        EventNote { warning: true, reason: "EditReverted".to_owned(), note }
+    }
 }
 
 impl Workload for Owned {
     fn observe(&mut self, view: &View, status: &ModelStatus, config: &Config) {
         let Some((model, entry)) = self.model(view) else { return };
-        self.gpus = model.spec.gpus.max(0) as u32;
         self.corruption.observe(view);
         self.children.observe(entry, &self.uid, view.now);
         let deployment = self.children.live(ChildKind::Deployment);
@@ -67,6 +167,13 @@ impl Workload for Owned {
             self.blueprint = Blueprint::new(model, &history, config.pod_defaults(&model.spec));
             self.generation = model.metadata.generation;
         }
+        let is_ours = !self.blueprint.as_ref().is_ok_and(|plan| plan.keeps_deployment);
+        self.rollout.observe(view, deployment.filter(|_| is_ours));
+        let working = self.rollout.failed.as_ref().map(|failed| &failed.working);
+        self.is_restore_refused &= working.is_some();
+        let pod = working.and_then(|it| view.pods().find(|pod| pod.template.as_ref() == Some(it)));
+        self.gpus = pod.map_or(model.spec.gpus.max(0) as u32, |pod| pod.gpus);
+        self.has_gateway = config.gateway_selector.is_some();
     }
 
     fn deployed(&self) -> Deployed<'_> {
@@ -74,31 +181,46 @@ impl Workload for Owned {
         Deployed {
             replicas: live.map(|live| live.replicas),
             template: self.blueprint.as_ref().ok().map(|plan| plan.template_digest.as_str()),
-            live_template: live.and_then(|live| Some(&*live.template.as_ref()?.digest)),
+            live_template: live.and_then(Child::template_digest),
+            failed_rollout: self.rollout.failed.as_ref(),
             gpus_per_replica: self.gpus,
             ..Deployed::default()
         }
     }
 
-    fn writes(&mut self, view: &View, count: u32) -> Vec<Write> {
-        let mut writes = Vec::new();
-        if self.deployed().replicas.is_some_and(|live| live != count) {
-            writes.push(Write::Scale { replicas: count });
-        }
-        if let (Ok(blueprint), Some((model, _))) = (&self.blueprint, self.model(view)) {
-            writes.extend(self.children.applies(model, blueprint, count, view.now));
+    fn writes(&mut self, view: &View, count: u32, replacements: u32) -> Vec<Write> {
+        let Some((model, _)) = self.model(view) else { return Vec::new() };
+        let live = self.deployed().replicas;
+        let guarded = self.failed_rollout_writes(view, model, count);
+        let is_guarded = guarded.is_some();
+        let scale =
+            live.is_some_and(|live| live != count).then_some(Write::Scale { replicas: count });
+        let mut writes = guarded.unwrap_or(Vec::from_iter(scale));
+        writes.extend(self.support_writes(view, model, replacements));
+        // No pod starts for a Model whose other names are taken.
+        let is_blocked = live.is_none()
+            && self.children.refusals().any(|(kind, _)| kind != ChildKind::Deployment);
+        if !is_guarded && !is_blocked {
+            writes.extend(self.apply_deployment(model, count, view.now));
         }
         writes.extend(self.corruption.eviction(view));
         writes
     }
 
-    fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<Notice> {
-        match write {
-            Write::Apply { kind, manifest, .. } => {
-                self.children.record_apply(kind, &manifest, result, now);
+    fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<EventNote> {
+        match (write, result) {
+            (Write::Apply { kind, manifest, .. }, result) => {
+                let reverted = self.children.record_apply(kind, &manifest, result, now);
+                return reverted.then(|| self.edit_reverted(kind));
             }
-            Write::Scale { .. } => self.children.record_scale(result, now),
-            Write::Evict { pod } if result.is_ok() => {
+            (Write::Restore { .. }, result) => {
+                self.is_restore_refused = matches!(result, Err(Failure::Rejected(_)));
+                let reverted = self.children.record_restore(result.ok()?, now);
+                return reverted.then(|| self.edit_reverted(ChildKind::Deployment));
+            }
+            (Write::RenewHold { .. }, Ok(job)) => self.hold.record(job, now),
+            (Write::Scale { .. }, result) => self.children.record_scale(result, now),
+            (Write::Evict { pod }, Ok(_)) => {
                 return Some(self.corruption.record_eviction(&pod, now));
             }
             _ => {}
@@ -109,33 +231,64 @@ impl Workload for Owned {
     fn refusals(&self, _: &View) -> Vec<Problem> {
         let invalid = self.blueprint.as_ref().err();
         let invalid =
-            invalid.map(|error| ("InvalidSpec", format!("The spec is refused: {error}.")));
+            invalid.map(|error| (Reason::InvalidSpec, format!("The spec is refused: {error}.")));
         let children = self.children.refusals().map(|(kind, failure)| {
             let name = child_name(&self.key.name);
             match failure {
                 Failure::Foreign => (
-                    "NameConflict",
+                    Reason::NameConflict,
                     format!(
                         "{kind:?} {name} exists and is not owned by this Model, so it is left \
                          alone. Delete it, or give the Model another name."
                     ),
                 ),
-                _ => ("InvalidSpec", format!("The API server refuses {kind:?} {name}: {failure}.")),
+                _ => (
+                    Reason::InvalidSpec,
+                    format!("The API server refuses {kind:?} {name}: {failure}."),
+                ),
             }
         });
         let pods = self.children.live(ChildKind::Deployment).and_then(|d| d.pods_refused.as_ref());
-        let pods = pods.map(|cause| ("PodsRefused", format!("Pods cannot be created: {cause}.")));
+        let pods = pods.map(|cause| pod_faults::refused(cause));
         invalid.into_iter().chain(children).chain(pods).collect()
     }
 
-    fn fault(&self, view: &View) -> Option<Problem> {
-        let suspects = Some(self.corruption.unexplained(view)).filter(|count| *count > 0)?;
-        let message = format!(
-            "Corrupted requests (NaN logits) keep coming from {}, and no peer runs clean, so none \
-             is replaced. Check the checkpoint, and its dtype or quantization.",
-            counted(suspects, "replica")
-        );
-        Some(("CorruptedOutput", message))
+    fn faults(&self, view: &View) -> Vec<Problem> {
+        let suspects = self.corruption.unexplained(view);
+        let corrupted = (suspects > 0).then(|| {
+            let message = format!(
+                "Corrupted requests (NaN logits) keep coming from {}, and no peer runs clean, so \
+                 none is replaced. Check the checkpoint, and its dtype or quantization.",
+                counted(suspects, "replica")
+            );
+            (Reason::CorruptedOutput, message)
+        });
+        let asks = self.model(view).is_some_and(|(model, _)| holds_eviction(model));
+        let unheld = (asks && !view.cluster.knows_nodes).then(|| {
+            let message = "rollout.holdEviction has no effect, because the operator may not list \
+                           nodes. Give its service account list and watch on nodes, or unset it.";
+            (Reason::NodesUnknown, message.to_owned())
+        });
+        [corrupted, replacements::overdue(view), unheld].into_iter().flatten().collect()
+    }
+
+    fn warnings(&self, view: &View) -> Vec<Problem> {
+        let Some((Model { spec, .. }, _)) = self.model(view) else { return Vec::new() };
+        let ignored = (spec.autoscaling.is_some() && spec.replicas != 1).then(|| {
+            let message = format!(
+                "spec.replicas is {}, as kubectl scale sets it, and is ignored under autoscaling. \
+                 Remove it, and set autoscaling.minReplicas or the annotation \
+                 {PAUSED_REPLICAS_ANNOTATION}.",
+                spec.replicas
+            );
+            (Reason::ReplicasIgnored, message)
+        });
+        let unrouted = (!spec.adapter_names.is_empty() && !self.has_gateway).then(|| {
+            let message = "adapterNames has no effect, because no gateway is installed. Set the \
+                           chart's gateway.enabled, or remove it.";
+            (Reason::NoGateway, message.to_owned())
+        });
+        [replacements::under_way(view), ignored, unrouted].into_iter().flatten().collect()
     }
 
     fn conditions(&self, view: &View) -> Vec<(&'static str, Option<Verdict>)> {
@@ -155,14 +308,18 @@ impl Workload for Owned {
     }
 }
 
+fn holds_eviction(model: &Model) -> bool {
+    model.spec.rollout.as_ref().is_some_and(|rollout| rollout.hold_eviction)
+}
+
 /// Only a running sidecar can judge.
 fn dashboards_valid(view: &View) -> Option<Verdict> {
     let mut ready = view.members.iter().filter(|member| member.pod.is_ready());
     if let Some(member) = ready.clone().find(|member| !member.dashboard_faults.is_empty()) {
-        return Some(alarm(false, ("BrokenQueries", member.dashboard_faults.join(" "))));
+        return Some(alarm(false, (Reason::BrokenQueries, member.dashboard_faults.join(" "))));
     }
     let message = "Every query finds its metrics.";
-    ready.any(|member| member.sample.is_ok()).then(|| calm(true, "Valid", message))
+    ready.any(|member| member.sample.is_ok()).then(|| calm(true, Reason::Valid, message))
 }
 
 fn history<'a>(

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use weir_crds::Reason;
+
 use super::workload::Control;
 
 #[derive(Clone, Debug)]
@@ -11,13 +13,17 @@ pub(crate) struct Proposal {
     /// The size until now; 0 for a Model that has no Deployment yet.
     pub(crate) current: u32,
     pub(crate) replicas: u32,
+    /// Pods on top of `replicas`, for those on cordoned nodes.
+    pub(crate) replacements: u32,
+    /// How many of those the workload has already.
+    pub(crate) current_replacements: u32,
     /// What a GPU budget grants before it looks at priorities.
     pub(crate) minimum: u32,
     pub(crate) cause: Cause,
     /// A sentence, for when the size changes.
     pub(crate) why: String,
     /// The reason and the message of `ScalingLimited`.
-    pub(crate) limit: Option<(&'static str, String)>,
+    pub(crate) limit: Option<(Reason, String)>,
     pub(crate) target_tokens_in_queue: Option<f64>,
     pub(crate) longest_wait: Duration,
 }
@@ -52,6 +58,8 @@ impl Proposal {
             control: Control::Scale,
             current,
             replicas,
+            replacements: 0,
+            current_replacements: 0,
             minimum: replicas,
             cause: Cause::Spec,
             why: format!("spec.replicas is {replicas}."),
@@ -61,8 +69,13 @@ impl Proposal {
         }
     }
 
+    /// What the workload is scaled to.
+    pub(super) fn count(&self) -> u32 {
+        self.replicas + self.replacements
+    }
+
     /// Overrules the size, and says so.
-    pub(crate) fn hold_at(&mut self, replicas: u32, cause: Cause, limit: (&'static str, String)) {
+    pub(crate) fn hold_at(&mut self, replicas: u32, cause: Cause, limit: (Reason, String)) {
         (self.replicas, self.cause, self.why) = (replicas, cause, limit.1.clone());
         self.limit = Some(limit);
     }

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use weir_crds::{ConditionType, ModelStatus, Scale, Usage};
+use weir_crds::{ConditionType, ModelStatus, Reason, Scale, Usage};
 
 use super::conditions::{Facts, Verdict};
 use super::objective;
 use super::size::Sizer;
 use super::status::{set, set_gauges, set_state};
-use super::workload::Control;
 use crate::clock::Moment;
-use crate::text::{MESSAGE_BYTES, clipped, counted};
-use crate::writes::{Failure, Notice, Write, WriteResult};
+use crate::text::{MESSAGE_BYTES, clipped};
+use crate::writes::{EventNote, Failure, Write, WriteResult};
 
 /// For numbers that move all the time. A change of state is written at once.
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
@@ -33,16 +32,18 @@ pub(super) struct Reporter {
     dirty: bool,
     writing: bool,
     retry_at: Duration,
-    notices: VecDeque<Notice>,
+    notices: VecDeque<EventNote>,
     /// When a change to a gauge, to what was learned, and to attainment was last taken up.
     gauges_at: Option<Duration>,
     learned_at: Option<Duration>,
     objective_at: Option<Duration>,
-    blind_since: Option<Duration>,
+    missing_since: Option<Duration>,
     /// The CRD is older than `pinned.templateVersion`, and refuses a status that has it.
     omits_version: bool,
     /// The same for `usage`.
     omits_usage: bool,
+    /// The API server refuses the status, which only an Event can then say.
+    is_refused: bool,
 }
 
 impl Reporter {
@@ -56,9 +57,10 @@ impl Reporter {
             gauges_at: None,
             learned_at: None,
             objective_at: None,
-            blind_since: None,
+            missing_since: None,
             omits_version: false,
             omits_usage: false,
+            is_refused: false,
         }
     }
 
@@ -66,7 +68,7 @@ impl Reporter {
         &self.status
     }
 
-    pub(super) fn notify(&mut self, notice: Notice) {
+    pub(super) fn notify(&mut self, notice: EventNote) {
         if self.notices.len() == PENDING_NOTICES {
             self.notices.pop_front();
         }
@@ -85,7 +87,7 @@ impl Reporter {
             |last: Option<Duration>, interval| last.is_none_or(|at| now.since(at) >= interval);
         let gauges_due = due(self.gauges_at, GAUGE_INTERVAL);
         if let Some(scale) = scale {
-            self.add_scale(scale, facts.proposal.control);
+            self.add_scale(scale);
         }
         let is_new_spec =
             self.status.observed_generation != facts.view.subject.metadata().generation;
@@ -119,9 +121,11 @@ impl Reporter {
 
     pub(super) fn record(&mut self, writes: Vec<Write>, results: &[WriteResult], now: Moment) {
         self.writing = false;
-        if let Some(Err(Failure::Rejected(why))) = results.first() {
-            self.omits_version |= why.contains("pinned.templateVersion");
-            self.omits_usage |= why.contains("status.usage: field not declared");
+        let mut tried = writes.iter().zip(results);
+        match tried.find(|(write, _)| matches!(write, Write::Status(_))) {
+            Some((_, Err(Failure::Rejected(why)))) => self.record_refusal(why),
+            Some((_, Ok(_))) => self.is_refused = false,
+            _ => {}
         }
         let written = results.iter().take_while(|result| result.is_ok()).count();
         for (index, write) in writes.into_iter().enumerate().skip(written) {
@@ -132,6 +136,24 @@ impl Reporter {
                 Write::Event(notice) if index >= results.len() => self.notify(notice),
                 _ => {}
             }
+        }
+    }
+
+    fn record_refusal(&mut self, why: &str) {
+        if why.contains("pinned.templateVersion") {
+            self.omits_version = true;
+        } else if why.contains("status.usage: field not declared") {
+            self.omits_usage = true;
+        } else if !std::mem::replace(&mut self.is_refused, true) {
+            let note = format!(
+                "The API server refuses the status, so the one shown is out of date: {why}. Check \
+                 admission policies, the chart's RBAC, and that the CRD was upgraded."
+            );
+            self.notify(EventNote {
+                warning: true,
+                reason: Reason::WriteRefused.to_string(),
+                note,
+            });
         }
     }
 
@@ -149,19 +171,15 @@ impl Reporter {
             status.usage = None;
         }
         let events = self.notices.drain(..).map(Write::Event);
-        let writes: Vec<_> = status.map(Write::Status).into_iter().chain(events).collect();
+        let mut writes = Vec::from_iter(events);
+        // A batch ends at its first failure.
+        let place = if self.is_refused { writes.len() } else { 0 };
+        writes.splice(place..place, status.map(Write::Status));
         self.writing = !writes.is_empty();
         writes
     }
 
-    /// A recommendation is listed, and makes no Event.
-    fn add_scale(&mut self, scale: Scale, control: Control) {
-        let reason = if scale.to > scale.from { "ScaledUp" } else { "ScaledDown" };
-        let to = counted(scale.to as u32, "replica");
-        let note = format!("Scaled from {} to {to}. {}", scale.from, scale.reason);
-        if control == Control::Scale {
-            self.notify(Notice { warning: false, reason: reason.to_owned(), note });
-        }
+    fn add_scale(&mut self, scale: Scale) {
         self.status.recent_scales.insert(0, scale.clone());
         self.status.recent_scales.truncate(RECENT_SCALES);
         self.status.last_scale = Some(scale);
@@ -171,15 +189,17 @@ impl Reporter {
     /// Returns whether a message alone changed, which only happens if `may_reword`.
     fn set_conditions(&mut self, facts: &Facts, may_reword: bool) -> bool {
         let now = facts.view.now;
-        self.blind_since = facts.is_blind().then(|| self.blind_since.unwrap_or(now.uptime));
-        let blind_for = self.blind_since.map(|since| now.since(since)).unwrap_or_default();
+        self.missing_since =
+            facts.lacks_metrics().then(|| self.missing_since.unwrap_or(now.uptime));
+        let missing_for = self.missing_since.map(|since| now.since(since)).unwrap_or_default();
+        let problems = facts.problems(&self.status);
         let mut verdicts = vec![
-            (ConditionType::Ready.as_str(), Some(facts.ready())),
-            (ConditionType::MetricsValid.as_str(), facts.metrics_valid(blind_for)),
+            (ConditionType::Ready.as_str(), Some(facts.ready(&problems, &self.status))),
+            (ConditionType::MetricsValid.as_str(), facts.metrics_valid(missing_for)),
         ];
         verdicts.extend(facts.workload.conditions(facts.view));
         verdicts.push((ConditionType::ScalingLimited.as_str(), Some(facts.scaling_limited())));
-        verdicts.push((ConditionType::Degraded.as_str(), Some(facts.degraded())));
+        verdicts.push((ConditionType::Degraded.as_str(), Some(facts.degraded(problems))));
         // A message is as current as the counts that it is written with.
         let (may_reword, mut reworded) = (may_reword || self.dirty, false);
         for (kind, verdict) in verdicts {
@@ -247,10 +267,10 @@ fn condition(
     let (status, reason, message) = match (&verdict, old) {
         (Some(Verdict { holds, reason, message, .. }), _) => {
             let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-            (status, *reason, message.as_str())
+            (status, reason.as_str(), message.as_str())
         }
         (None, Some(old)) => return old.clone(),
-        (None, None) => ("Unknown", "NotYetChecked", "No replica has reported yet."),
+        (None, None) => ("Unknown", Reason::NotYetChecked.as_str(), "No replica has reported yet."),
     };
     let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.0);
     Condition {
@@ -264,13 +284,18 @@ fn condition(
 }
 
 /// A Warning when a problem appears or changes, and a Normal Event when it ends.
-fn notice(kind: &str, old: Option<&Condition>, new: &Condition, alarming: bool) -> Option<Notice> {
+fn notice(
+    kind: &str,
+    old: Option<&Condition>,
+    new: &Condition,
+    alarming: bool,
+) -> Option<EventNote> {
     let inverted =
         [ConditionType::ScalingLimited, ConditionType::Degraded].map(ConditionType::as_str);
     let inverted = inverted.contains(&kind);
     let (bad, good) = if inverted { ("True", "False") } else { ("False", "True") };
     let recovered = old.is_some_and(|old| old.status == bad) && new.status == good;
-    (alarming || recovered).then(|| Notice {
+    (alarming || recovered).then(|| EventNote {
         warning: alarming,
         reason: new.reason.clone(),
         note: format!("{}={}: {}", new.type_, new.status, new.message),

@@ -1,12 +1,13 @@
-//! The one writer of a fleet's size: the law, `spec.replicas`, or a pause.
+//! The size that a fleet asks for: the autoscaler's or `spec.replicas`, unless it is paused.
 
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use weir_crds::{
-    Autoscaling, DurationText, ModelStatus, Objective, PAUSED_REPLICAS_ANNOTATION, Scalable, Scale,
+    Autoscaling, DurationText, ModelStatus, Objective, PAUSED_REPLICAS_ANNOTATION, Reason,
+    Scalable, Scale,
 };
-use weir_policy::{Decision, Observation, Settings, Target};
+use weir_policy::{Decision, LimitReason, Observation, Settings, Target};
 
 use super::learning::Learning;
 use super::schedules::Schedules;
@@ -27,15 +28,15 @@ pub(super) struct Sizer {
     pub(super) schedules: Schedules,
     /// The size last decided. A new leader reads it from the live Deployment.
     size: Option<u32>,
-    /// What the law last asked for, and why, whether or not it was granted.
+    /// What the autoscaler last asked for, and why, whether or not it was granted.
     last_asked: (u32, String),
     /// `status.desiredReplicas`: where to start without a Deployment, if the Model has run before.
     recorded: Option<u32>,
-    /// What the law was given in this round, if it was asked.
+    /// What the autoscaler was given in this round, if it was asked.
     pub(super) settings: Option<Settings>,
     /// The last round in which Weir only observed, or could read no pod.
     observed_at: Option<Duration>,
-    /// While Weir only observes: the recommendation, and when the law last asked for as much.
+    /// While Weir only observes: the recommendation, and when the autoscaler last asked for as much.
     recommended: Option<(u32, Duration)>,
 }
 
@@ -73,7 +74,7 @@ impl Sizer {
                 return Proposal { control, ..Proposal::fixed(current, last) };
             }
             (Some(autoscaling), _) if !deployed.is_unreadable => {
-                let mut proposal = self.consult_the_law(view, autoscaling);
+                let mut proposal = self.autoscale(view, autoscaling);
                 let max = count(autoscaling.max_replicas);
                 veto_unsafe_shrink(&mut proposal, view, deployed, shrinking, max);
                 self.hold_after_takeover(&mut proposal, control, autoscaling, view.now);
@@ -92,7 +93,7 @@ impl Sizer {
             let replicas = paused.unwrap_or(self.size.unwrap_or(proposal.replicas));
             let size = counted(replicas, "replica");
             let message = format!("Held at {size} by the annotation {PAUSED_REPLICAS_ANNOTATION}.");
-            proposal.hold_at(replicas, Cause::Paused, ("Paused", message));
+            proposal.hold_at(replicas, Cause::Paused, (Reason::Paused, message));
             proposal.minimum = replicas;
         }
         if control == Control::Observe {
@@ -148,7 +149,7 @@ impl Sizer {
         })
     }
 
-    fn consult_the_law(&mut self, view: &View, autoscaling: &Autoscaling) -> Proposal {
+    fn autoscale(&mut self, view: &View, autoscaling: &Autoscaling) -> Proposal {
         let mut settings = settings(autoscaling, self.schedules.minimum.replicas());
         let cannot_wake = settings.min_replicas == 0 && !view.gateways.installed;
         settings.min_replicas += u32::from(cannot_wake);
@@ -175,23 +176,28 @@ impl Sizer {
                  this one, which therefore keeps a replica. Set them, and the chart's gateway.enabled."
             }
         };
-        let limit = limit.map(|limit| (limit.reason.as_str(), limit.message));
+        let limit = limit.map(|limit| {
+            let reason = match limit.reason {
+                LimitReason::MaxReplicas => Reason::MaxReplicas,
+                LimitReason::Unschedulable => Reason::Unschedulable,
+            };
+            (reason, limit.message)
+        });
         let is_scheduled = replicas > desired.max(settings.min_replicas)
             && replicas == settings.scheduled_replicas;
         Proposal {
-            control: Control::Scale,
-            current: self.size.unwrap_or(0),
-            replicas,
             minimum: settings.min_replicas.max(settings.scheduled_replicas),
             cause: if is_scheduled { Cause::Schedule } else { Cause::Demand },
             why,
-            limit: limit.or_else(|| cannot_wake.then(|| ("NoGateway", no_gateway.to_owned()))),
+            limit: limit
+                .or_else(|| cannot_wake.then(|| (Reason::NoGateway, no_gateway.to_owned()))),
             target_tokens_in_queue,
             longest_wait,
+            ..Proposal::fixed(self.size.unwrap_or(0), replicas)
         }
     }
 
-    /// The law paces its steps, and takes each as made. One that a budget has yet to grant must
+    /// The autoscaler paces its steps, and takes each as made. One that a budget has yet to grant must
     /// stay claimed while demand lasts, or the GPUs being drained for it would go back.
     fn keep_asking(&mut self, decision: &Decision, desired: u32, max: u32) -> (u32, String) {
         let (asked, why) = &self.last_asked;
@@ -219,17 +225,17 @@ fn veto_unsafe_shrink(
     shrinking: bool,
     max: u32,
 ) {
-    let standing = deployed.replicas.filter(|_| shrinking).unwrap_or(proposal.current);
+    let standing = deployed.replicas.filter(|_| shrinking).unwrap_or(0).max(proposal.current);
     if proposal.replicas < standing.min(max) && !view.is_complete() {
         proposal.replicas = standing.min(max);
-        proposal.why =
-            "A replica or a gateway is not reporting, so no pod goes that need not.".into();
+        proposal.why = "A replica or a gateway is not reporting, so scale-down is paused.".into();
     } else if proposal.replicas < proposal.current.min(max)
+        && deployed.failed_rollout.is_none()
         && only_old_pods_serve(view, deployed.template)
     {
         // Kubernetes would share the cut among old and new, and may take the last that work.
-        let message = "The fleet does not shrink until a replica of the new spec is Ready.";
-        let limit = ("RolloutPending", message.to_owned());
+        let message = "Scale-down is paused until a replica of the new spec is Ready.";
+        let limit = (Reason::RolloutPending, message.to_owned());
         proposal.hold_at(proposal.current.min(max), Cause::Spec, limit);
     }
 }

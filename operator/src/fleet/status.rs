@@ -32,7 +32,7 @@ pub(super) fn set_gauges(status: &mut ModelStatus, facts: &Facts) -> bool {
     };
     let ready = || view.readings().filter(|(pod, _)| pod.is_ready());
     let capacity: Option<f64> = ready().map(|(_, reading)| reading.token_capacity).sum();
-    let capacity = capacity.filter(|_| view.blind_spots().next().is_none());
+    let capacity = capacity.filter(|_| view.unreported().next().is_none());
     let newest = ready().max_by_key(|(pod, _)| pod.created);
     let load_seconds = newest.and_then(|(_, reading)| reading.model_load_seconds);
     let load_seconds = load_seconds.map(|seconds| (seconds * 100.0).round() / 100.0);

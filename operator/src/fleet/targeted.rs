@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_crds::{
-    AUTOSCALER_ANNOTATION, Autoscaler, AutoscalerCondition, Mode, ModelKey, ModelStatus,
+    AUTOSCALER_ANNOTATION, Autoscaler, AutoscalerCondition, Mode, ModelKey, ModelStatus, Reason,
     ScaleTargetRef, ScrapedEngine,
 };
 
@@ -17,9 +17,7 @@ use super::workload::{Control, Deployed, Workload};
 use crate::clock::Moment;
 use crate::cluster::{Target, TargetFault, Tracked};
 use crate::config::Config;
-use crate::writes::{Failure, Notice, Write, WriteResult};
-
-const RETRY_REJECTED: Duration = Duration::from_secs(10);
+use crate::writes::{EventNote, Write, WriteResult};
 
 pub(super) struct Targeted {
     key: ModelKey,
@@ -30,9 +28,8 @@ pub(super) struct Targeted {
     written_at: Option<Duration>,
     is_replaced: bool,
     /// Why Weir only observes, if it does.
-    restraint: Option<Verdict>,
-    /// The API server's answer to a write of the count, and when to try again.
-    refusal: Option<(String, Duration)>,
+    observes_because: Option<Verdict>,
+    has_gateway: bool,
     /// The settings under which a pod has given a valid reading.
     proven: Option<ScrapedEngine>,
     is_unreadable: bool,
@@ -51,8 +48,8 @@ impl Targeted {
             reference,
             written_at: None,
             is_replaced: false,
-            restraint: None,
-            refusal: None,
+            observes_because: None,
+            has_gateway: false,
             proven: None,
             is_unreadable: false,
             template: None,
@@ -73,18 +70,18 @@ impl Targeted {
         }
     }
 
-    fn restraint(&self, view: &View, tracked: &Tracked, config: &Config) -> Option<Verdict> {
+    fn observes_because(&self, view: &View, tracked: &Tracked, config: &Config) -> Option<Verdict> {
         let reference = &self.reference;
         let problem = if tracked.autoscaler.spec.mode != Mode::Scale {
             let message = format!(
                 "Weir writes nothing to {reference}. status.desiredReplicas is the size that it \
                  would choose."
             );
-            return Some(calm(false, "Observing", message));
+            return Some(calm(false, Reason::Observing, message));
         } else if config.observe_only {
             let message = "This installation may change no workload, so Weir only observes. Set \
                            the chart's autoscalers.observeOnly to false.";
-            ("ObserveOnly", message.to_owned())
+            (Reason::ObserveOnly, message.to_owned())
         } else if let Some(rival) = view.rivals.of(tracked) {
             let mut message = format!(
                 "{rival} has the same target, so Weir only observes. Once that is deleted, Weir \
@@ -94,11 +91,11 @@ impl Targeted {
             if !tracked.is_permitted() {
                 message += &format!(" {}", self.not_permitted("Even then it only observes").1);
             }
-            ("Rival", message)
+            (Reason::Rival, message)
         } else if !view.cluster.knows_hpas() {
             let message = "The operator cannot list HorizontalPodAutoscalers, and one may have \
                            the same target, so Weir only observes. Upgrade the chart's RBAC.";
-            ("RivalsUnknown", message.to_owned())
+            (Reason::RivalsUnknown, message.to_owned())
         } else if !tracked.is_permitted() {
             self.not_permitted("Weir only observes")
         } else {
@@ -115,7 +112,7 @@ impl Targeted {
             reference.kind.to_lowercase(),
             reference.name
         );
-        ("NotPermitted", message)
+        (Reason::NotPermitted, message)
     }
 
     fn observe_pods(&mut self, view: &View, engine: &ScrapedEngine) {
@@ -134,7 +131,7 @@ impl Targeted {
         let is_proven = self.proven.is_some();
         self.is_unreadable = match loaded().next() {
             Some(_) => {
-                loaded().all(|it| it.sample.is_err_and(|blind| !(blind.may_pass && is_proven)))
+                loaded().all(|it| it.sample.is_err_and(|missing| !(missing.may_pass && is_proven)))
             }
             // Only a gateway sees the requests that find no pod.
             None => {
@@ -150,8 +147,8 @@ impl Workload for Targeted {
         let Some(watched) = &tracked.target else { return };
         self.reference.clone_from(&tracked.autoscaler.spec.scale_target_ref);
         self.follow(watched, view.now);
-        self.restraint = self.restraint(view, tracked, config);
-        self.refusal.take_if(|_| self.restraint.is_some() || self.is_replaced);
+        self.observes_because = self.observes_because(view, tracked, config);
+        self.has_gateway = config.gateway_selector.is_some();
         self.observe_pods(view, &tracked.autoscaler.spec.engine);
     }
 
@@ -160,26 +157,27 @@ impl Workload for Targeted {
             return Deployed { control: Control::Missing, ..Deployed::default() };
         };
         Deployed {
-            control: if self.restraint.is_some() { Control::Observe } else { Control::Scale },
+            control: if self.observes_because.is_some() {
+                Control::Observe
+            } else {
+                Control::Scale
+            },
             replicas: Some(target.replicas),
             is_replaced: self.is_replaced,
             is_unreadable: self.is_unreadable,
             chooses_victims: !target.lets_us_choose_pods(),
             template: self.template.as_deref(),
             live_template: self.template.as_deref(),
+            failed_rollout: None,
             gpus_per_replica: self.gpus,
             drain: self.drain,
         }
     }
 
-    fn writes(&mut self, view: &View, count: u32) -> Vec<Write> {
+    fn writes(&mut self, _: &View, count: u32, _: u32) -> Vec<Write> {
         let Some(target) = self.target.as_ref().ok().filter(|it| it.replicas != count) else {
-            self.refusal = None;
             return Vec::new();
         };
-        if self.refusal.as_ref().is_some_and(|(_, retry_at)| view.now.uptime < *retry_at) {
-            return Vec::new();
-        }
         vec![Write::ScaleTarget {
             resource: target.resource.clone(),
             name: self.reference.name.clone(),
@@ -188,40 +186,37 @@ impl Workload for Targeted {
         }]
     }
 
-    fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<Notice> {
+    fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<EventNote> {
         let Write::ScaleTarget { uid, replicas, .. } = write else { return None };
         let target = self.target.as_mut().ok().filter(|target| target.uid == uid)?;
-        match result {
-            Ok(scale) => {
-                (target.replicas, target.version) = (replicas, scale?.version);
-                (self.written_at, self.refusal) = (Some(now.uptime), None);
-            }
-            Err(Failure::Rejected(why)) => self.refusal = Some((why, now.uptime + RETRY_REJECTED)),
-            Err(_) => {}
-        }
+        (target.replicas, target.version) = (replicas, result.ok()??.version);
+        self.written_at = Some(now.uptime);
         None
     }
 
     fn refusals(&self, _: &View) -> Vec<Problem> {
-        let refused = self.refusal.as_ref().map(|(why, _)| {
-            ("ScaleRefused", format!("The API server refuses to scale {}: {why}.", self.reference))
-        });
-        self.target.as_ref().err().cloned().into_iter().chain(refused).collect()
+        Vec::from_iter(self.target.as_ref().err().cloned())
     }
 
-    fn fault(&self, view: &View) -> Option<Problem> {
-        let tracked = view.cluster.autoscalers.get(&self.key)?;
+    fn faults(&self, view: &View) -> Vec<Problem> {
+        let Some(tracked) = view.cluster.autoscalers.get(&self.key) else { return Vec::new() };
         let asks = !tracked.autoscaler.spec.served_names.is_empty() && self.target.is_ok();
-        (asks && !tracked.is_permitted())
-            .then(|| self.not_permitted("The gateway routes none of servedNames"))
+        let unrouted = (!self.has_gateway).then(|| {
+            let message = "servedNames has no effect, because no gateway is installed. Set the \
+                           chart's gateway.enabled, or remove it.";
+            (Reason::NoGateway, message.to_owned())
+        });
+        let forbidden = (!tracked.is_permitted())
+            .then(|| self.not_permitted("The gateway routes none of servedNames"));
+        Vec::from_iter(unrouted.or(forbidden).filter(|_| asks))
     }
 
     fn conditions(&self, view: &View) -> Vec<(&'static str, Option<Verdict>)> {
-        let active = match (&self.target, &self.restraint) {
+        let active = match (&self.target, &self.observes_because) {
             // Degraded raises the alarm for these.
-            (Err((reason, message)), _) => calm(false, reason, message),
-            (_, Some(restraint)) => restraint.clone(),
-            _ => calm(true, "Scaling", format!("Weir sets the size of {}.", self.reference)),
+            (Err((reason, message)), _) => calm(false, *reason, message),
+            (_, Some(observes_because)) => observes_because.clone(),
+            _ => calm(true, Reason::Scaling, format!("Weir sets the size of {}.", self.reference)),
         };
         vec![
             (AutoscalerCondition::ScalingActive.as_str(), Some(active)),

@@ -1,15 +1,15 @@
-//! Steers a shrink toward the idlest pods.
+//! Steers a shrink toward the pods on cordoned nodes, and then the idlest.
 //!
 //! The ReplicaSet picks the pods, by their deletion cost, and can miss a cost written just
 //! before. So the Deployment's count follows a decision to shrink by a moment.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use weir_policy::{ReplicaState, removal_order};
 
-use super::View;
+use super::{View, replacements};
 use crate::cluster::Pod;
 use crate::writes::Write;
 
@@ -70,7 +70,10 @@ fn costs(view: &View, size: u32) -> HashMap<String, i32> {
     }
     let top = if view.is_model() { 0 } else { OUR_COSTS.end };
     let replicas = view.replicas();
-    let order = removal_order(&replicas);
+    let leaving = view.pods().filter(|pod| replacements::is_leaving(view, pod));
+    let leaving: HashSet<_> = leaving.map(|pod| &pod.uid).collect();
+    let mut order = removal_order(&replicas);
+    order.sort_by_key(|it| (matches!(it.state, ReplicaState::Ready(_)), !leaving.contains(&it.id)));
     let victims = order[..order.len().saturating_sub(size as usize)].iter().rev();
     let ejected = view.members.iter().filter(|member| member.is_ejected);
     let ready = victims.filter(|victim| {

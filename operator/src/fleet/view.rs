@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use weir_crds::Scalable;
+use weir_crds::{Reason, Scalable};
 use weir_engines::Engine;
 use weir_metrics::{FaultReason, HeldLoad, Histogram, Load, Reading};
 use weir_policy::{Replica, ReplicaState, Sample};
@@ -12,13 +12,16 @@ use weir_policy::{Replica, ReplicaState, Sample};
 use super::Gateways;
 use crate::clock::Moment;
 use crate::cluster::{Cluster, Phase, Pod};
-use crate::loads::{Heard, Loads};
+use crate::loads::{Loads, Polled};
 use crate::rivals::Rivals;
 
 /// Older numbers are unknown. This forgives one missed scrape or poll, and not two.
 pub(super) const FRESH: Duration = Duration::from_millis(3500);
 /// A shrink asks for more: an answer to the latest round or the one before.
 pub(super) const CURRENT: Duration = Duration::from_millis(1750);
+
+/// `provisionTimeout`, for a Model of fixed size.
+const PROVISION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 const HOST_NETWORK: &str =
     "it is on the host's network, where Weir scrapes nothing. Remove hostNetwork from the workload";
@@ -44,7 +47,7 @@ pub(crate) struct View<'a> {
 
 pub(crate) struct Member<'a> {
     pub(crate) pod: &'a Pod,
-    pub(crate) sample: Result<Sample, Blind<'a>>,
+    pub(crate) sample: Result<Sample, MissingMetrics<'a>>,
     pub(crate) dashboard_faults: &'a [String],
     /// What a scrape has shown a user's pod to run.
     pub(super) engine: Option<Engine>,
@@ -57,8 +60,8 @@ pub(crate) struct Member<'a> {
 
 /// Why a pod's load is unknown.
 #[derive(Clone, Copy)]
-pub(crate) struct Blind<'a> {
-    pub(crate) reason: &'static str,
+pub(crate) struct MissingMetrics<'a> {
+    pub(crate) reason: Reason,
     pub(crate) cause: &'a str,
     /// A restart or a busy moment could explain it.
     pub(crate) may_pass: bool,
@@ -76,19 +79,22 @@ impl<'a> View<'a> {
         let member = |pod: &'a Pod| {
             let (answer, engine, sample) = match &pod.user {
                 None => {
-                    let heard = loads.sidecars.get(&pod.uid);
-                    let fresh = fresh(heard, now).map_err(|why| passing("SidecarUnreachable", why));
-                    (latest(heard), None, fresh.and_then(sample))
+                    let polled = loads.sidecars.get(&pod.uid);
+                    let fresh =
+                        fresh(polled, now).map_err(|why| passing(Reason::SidecarUnreachable, why));
+                    (latest(polled), None, fresh.and_then(sample))
                 }
                 Some(user) => {
-                    let heard = loads.engines.get(&pod.uid);
-                    let fresh = match fresh(heard, now) {
-                        _ if user.scrape.is_err() => Err(lasting("HostNetwork", HOST_NETWORK)),
-                        _ if !may_scrape => Err(lasting("NotPermitted", OTHER_PATH)),
+                    let polled = loads.engines.get(&pod.uid);
+                    let fresh = match fresh(polled, now) {
+                        _ if user.scrape.is_err() => {
+                            Err(lasting(Reason::HostNetwork, HOST_NETWORK))
+                        }
+                        _ if !may_scrape => Err(lasting(Reason::NotPermitted, OTHER_PATH)),
                         Ok((scraped, waited)) => Ok((&scraped.load, waited)),
-                        Err(_) => Err(passing("EngineUnreachable", NO_ANSWER)),
+                        Err(_) => Err(passing(Reason::EngineUnreachable, NO_ANSWER)),
                     };
-                    let latest = latest(heard);
+                    let latest = latest(polled);
                     let engine = latest.and_then(|(scraped, _)| scraped.engine);
                     (latest.map(|(it, at)| (&it.load, at)), engine, fresh.and_then(sample))
                 }
@@ -125,12 +131,16 @@ impl<'a> View<'a> {
         matches!(self.subject, Scalable::Model(_))
     }
 
+    pub(super) fn provision_timeout(&self) -> Duration {
+        self.subject.autoscaling().map_or(PROVISION_TIMEOUT, |spec| spec.provision_timeout.get())
+    }
+
     pub(crate) fn count(&self, wanted: impl Fn(&Pod) -> bool) -> u32 {
         self.pods().filter(|pod| wanted(pod)).count() as u32
     }
 
     /// The pods whose numbers scaling needs and does not have.
-    pub(crate) fn blind_spots(&self) -> impl Iterator<Item = (&Pod, Blind<'a>)> {
+    pub(crate) fn unreported(&self) -> impl Iterator<Item = (&Pod, MissingMetrics<'a>)> {
         let loaded = self.members.iter().filter(|member| member.pod.is_loaded());
         loaded.filter_map(|member| Some((member.pod, member.sample.err()?)))
     }
@@ -149,7 +159,7 @@ impl<'a> View<'a> {
     /// The sum over the engines. A partial sum still says "at least", unless it is zero.
     pub(crate) fn total(&self, gauge: impl Fn(&Reading) -> f64) -> Option<f64> {
         let sum = self.readings().fold(0.0, |sum, (_, reading)| sum + gauge(reading));
-        (sum > 0.0 || self.blind_spots().next().is_none()).then_some(sum)
+        (sum > 0.0 || self.unreported().next().is_none()).then_some(sum)
     }
 
     pub(crate) fn tokens_at_gateways(&self) -> Option<f64> {
@@ -163,7 +173,7 @@ impl<'a> View<'a> {
         HeldLoad { replicas_ejected: ejected.count() as u32, ..self.held }
     }
 
-    /// The fleet in the scaling law's terms, in the order of `members`.
+    /// The fleet in the autoscaler's terms, in the order of `members`.
     pub(crate) fn replicas(&self) -> Vec<Replica> {
         let replica = |member: &Member| {
             let age = self.now.age_of(member.pod.created);
@@ -181,42 +191,45 @@ impl<'a> View<'a> {
     }
 }
 
-fn passing<'a>(reason: &'static str, cause: &'a str) -> Blind<'a> {
-    Blind { reason, cause, may_pass: true }
+fn passing<'a>(reason: Reason, cause: &'a str) -> MissingMetrics<'a> {
+    MissingMetrics { reason, cause, may_pass: true }
 }
 
-fn lasting<'a>(reason: &'static str, cause: &'a str) -> Blind<'a> {
-    Blind { reason, cause, may_pass: false }
+fn lasting<'a>(reason: Reason, cause: &'a str) -> MissingMetrics<'a> {
+    MissingMetrics { reason, cause, may_pass: false }
 }
 
 /// However old, with the uptime at which it came.
-fn latest<T>(heard: Option<&Heard<T>>) -> Option<(&T, Duration)> {
-    heard?.answer.as_ref().map(|(answer, at)| (answer, *at))
+fn latest<T>(polled: Option<&Polled<T>>) -> Option<(&T, Duration)> {
+    polled?.answer.as_ref().map(|(answer, at)| (answer, *at))
 }
 
-fn sample((load, waited): (&Load, Duration)) -> Result<Sample, Blind<'_>> {
+fn sample((load, waited): (&Load, Duration)) -> Result<Sample, MissingMetrics<'_>> {
     let Some(reading) = load.reading else {
         let cause = load.fault.as_ref().map_or("it gave no reason", |fault| &fault.message);
         return Err(match load.fault.as_ref().map(|fault| fault.reason) {
-            Some(FaultReason::ContractBroken) => lasting("ContractBroken", cause),
-            Some(FaultReason::ScrapeUnreadable) => lasting("ScrapeUnreadable", cause),
-            Some(FaultReason::EngineUnreachable) => passing("EngineUnreachable", cause),
-            Some(FaultReason::Other) | None => passing("NoReading", cause),
+            Some(FaultReason::ContractBroken) => lasting(Reason::ContractBroken, cause),
+            Some(FaultReason::ScrapeUnreadable) => lasting(Reason::ScrapeUnreadable, cause),
+            Some(FaultReason::EngineUnreachable) => passing(Reason::EngineUnreachable, cause),
+            Some(FaultReason::Other) | None => passing(Reason::NoReading, cause),
         });
     };
     if !reading.is_plausible() {
-        return Err(lasting("ContractBroken", "it reports a negative or impossibly large number"));
+        return Err(lasting(
+            Reason::ContractBroken,
+            "it reports a negative or impossibly large number",
+        ));
     }
     match Duration::try_from_secs_f64(load.age_seconds).map(|age| age.saturating_add(waited)) {
         Ok(age) if age <= FRESH => Ok(Sample { reading, age }),
-        _ => Err(passing("Stale", "its sidecar has not scraped the engine lately")),
+        _ => Err(passing(Reason::Stale, "its sidecar has not scraped the engine lately")),
     }
 }
 
 /// The latest answer and how long ago it came, or why there is no recent one.
-pub(super) fn fresh<T>(heard: Option<&Heard<T>>, now: Moment) -> Result<(&T, Duration), &str> {
-    match latest(heard).map(|(load, at)| (load, now.since(at))) {
+pub(super) fn fresh<T>(polled: Option<&Polled<T>>, now: Moment) -> Result<(&T, Duration), &str> {
+    match latest(polled).map(|(load, at)| (load, now.since(at))) {
         Some((load, waited)) if waited <= FRESH => Ok((load, waited)),
-        _ => Err(heard.and_then(|heard| heard.error.as_deref()).unwrap_or("no answer yet")),
+        _ => Err(polled.and_then(|polled| polled.error.as_deref()).unwrap_or("no answer yet")),
     }
 }

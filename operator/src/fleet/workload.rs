@@ -8,7 +8,8 @@ use super::View;
 use super::conditions::{Problem, Verdict};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::writes::{Notice, Write, WriteResult};
+use crate::manifests::FailedRollout;
+use crate::writes::{EventNote, Write, WriteResult};
 
 pub(super) trait Workload {
     /// Called first in every round.
@@ -17,15 +18,21 @@ pub(super) trait Workload {
     fn deployed(&self) -> Deployed<'_>;
 
     /// What gives it `count` replicas and keeps it in order. Called only under [`Control::Scale`].
-    fn writes(&mut self, view: &View, count: u32) -> Vec<Write>;
+    /// The count includes the `replacements` of pods on cordoned nodes.
+    fn writes(&mut self, view: &View, count: u32, replacements: u32) -> Vec<Write>;
 
-    fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<Notice>;
+    fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<EventNote>;
 
     /// Why it has no pods, or not those that were asked for.
     fn refusals(&self, view: &View) -> Vec<Problem>;
 
     /// What else needs attention.
-    fn fault(&self, view: &View) -> Option<Problem>;
+    fn faults(&self, view: &View) -> Vec<Problem>;
+
+    /// What is worth a Warning, and does not make it Degraded.
+    fn warnings(&self, _: &View) -> Vec<Problem> {
+        Vec::new()
+    }
 
     /// Its own conditions. `None` leaves one as it was.
     fn conditions(&self, view: &View) -> Vec<(&'static str, Option<Verdict>)>;
@@ -61,6 +68,8 @@ pub(super) struct Deployed<'a> {
     pub(super) template: Option<&'a str>,
     /// That of the pods which it makes now. They differ until the spec has been applied.
     pub(super) live_template: Option<&'a str>,
+    /// Set while a new count goes to the template that works, and not to the current spec's.
+    pub(super) failed_rollout: Option<&'a FailedRollout>,
     pub(super) gpus_per_replica: u32,
     /// How long an idle pod takes to leave, as far as is known.
     pub(super) drain: Duration,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Heard, Tally};
+use super::{PollCounts, Polled};
 use crate::clock::Clock;
 use crate::cluster::Pod;
 
@@ -52,7 +52,7 @@ impl<S: Source> Poller<S> {
     pub(super) fn ask<'a>(
         &mut self,
         pods: impl Iterator<Item = (&'a Pod, impl Borrow<S>)>,
-        heard: &mut HashMap<String, Heard<S::Answer>>,
+        polled: &mut HashMap<String, Polled<S::Answer>>,
     ) {
         self.round += 1;
         let round = self.round;
@@ -68,7 +68,7 @@ impl<S: Source> Poller<S> {
             }
         }
         self.targets.retain(|_, target| target.last_round == round);
-        heard.retain(|uid, _| self.targets.contains_key(uid));
+        polled.retain(|uid, _| self.targets.contains_key(uid));
         self.rounds.send_replace(Arc::new(Semaphore::new(0)));
     }
 
@@ -93,19 +93,19 @@ impl<S: Source> Poller<S> {
 
     pub(super) fn gather(
         &mut self,
-        heard: &mut HashMap<String, Heard<S::Answer>>,
-        tally: &mut Tally,
+        polled: &mut HashMap<String, Polled<S::Answer>>,
+        counts: &mut PollCounts,
     ) {
         while let Ok((uid, attempt)) = self.attempts.try_recv() {
-            let heard = heard.entry(uid).or_default();
+            let polled = polled.entry(uid).or_default();
             match attempt {
                 Ok(answer) => {
-                    tally.answered += 1;
-                    *heard = Heard { answer: Some(answer), error: None };
+                    counts.answered += 1;
+                    *polled = Polled { answer: Some(answer), error: None };
                 }
                 Err(error) => {
-                    tally.failed += 1;
-                    heard.error = Some(error);
+                    counts.failed += 1;
+                    polled.error = Some(error);
                 }
             }
         }

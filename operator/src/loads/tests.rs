@@ -14,6 +14,7 @@ fn pod(uid: &str, address: SocketAddr) -> Pod {
         created: Default::default(),
         phase: Phase::Starting,
         template: None,
+        node: None,
         gpus: 0,
         deletion_cost: None,
         restarted: false,
@@ -32,7 +33,9 @@ async fn sidecar(body: String) -> SocketAddr {
 }
 
 async fn get_load(body: String) -> Result<Load, String> {
-    Connection::new(sidecar(body).await, SIDECAR_BODY_BYTES).get_load().await
+    let address = sidecar(body).await;
+    let route = LoadRoute::<Load> { address, body_bytes: SIDECAR_BODY_BYTES, answer: PhantomData };
+    LoadRoute::read(&mut route.open()).await
 }
 
 #[tokio::test]
@@ -45,7 +48,7 @@ async fn an_answer_larger_than_the_read_buffer_and_from_a_newer_sidecar_is_read(
 #[tokio::test]
 async fn an_answer_over_the_limit_is_refused() {
     let error = get_load(" ".repeat(SIDECAR_BODY_BYTES + 1)).await.unwrap_err();
-    assert!(error.contains("length limit"), "{error}");
+    assert!(error.contains("limit of 256 KiB"), "{error}");
 }
 
 #[tokio::test]
@@ -62,17 +65,17 @@ async fn a_sidecar_that_never_answers_delays_no_other_and_a_pod_that_left_is_for
     let frozen = TcpListener::bind(("127.0.0.2", live.port())).await.unwrap();
     let pods = [pod("frozen", frozen.local_addr().unwrap()), pod("live", live)];
     let mut poller = Poller::<LoadRoute<Load>>::new(Clock::start());
-    let (mut heard, mut tally) = (HashMap::new(), Tally::default());
-    while !heard.contains_key("frozen") || tally.answered < 2 {
-        poller.ask(LoadRoute::of(pods.iter(), live.port(), SIDECAR_BODY_BYTES), &mut heard);
+    let (mut polled, mut counts) = (HashMap::new(), PollCounts::default());
+    while !polled.contains_key("frozen") || counts.answered < 2 {
+        poller.ask(LoadRoute::of(pods.iter(), live.port(), SIDECAR_BODY_BYTES), &mut polled);
         tokio::time::sleep(Duration::from_millis(20)).await;
-        poller.gather(&mut heard, &mut tally);
+        poller.gather(&mut polled, &mut counts);
     }
-    assert!(heard["live"].answer.is_some());
-    assert_eq!(heard["frozen"].error.as_deref(), Some("no answer within 2s"));
+    assert!(polled["live"].answer.is_some());
+    assert_eq!(polled["frozen"].error.as_deref(), Some("no answer came within 2 s"));
 
-    poller.ask(LoadRoute::of(pods[1..].iter(), live.port(), SIDECAR_BODY_BYTES), &mut heard);
-    assert_eq!(Vec::from_iter(heard.keys()), ["live"]);
+    poller.ask(LoadRoute::of(pods[1..].iter(), live.port(), SIDECAR_BODY_BYTES), &mut polled);
+    assert_eq!(Vec::from_iter(polled.keys()), ["live"]);
 }
 
 #[tokio::test]
@@ -80,11 +83,11 @@ async fn a_round_is_complete_once_every_pod_has_answered_that_round() {
     let live = sidecar(r#"{"ageSeconds": 0}"#.to_owned()).await;
     let pods = [pod("first", live), pod("second", live)];
     let mut poller = Poller::<LoadRoute<Load>>::new(Clock::start());
-    let (mut heard, mut tally) = (HashMap::new(), Tally::default());
+    let (mut polled, mut counts) = (HashMap::new(), PollCounts::default());
     for round in 1..=3 {
-        poller.ask(LoadRoute::of(pods.iter(), live.port(), SIDECAR_BODY_BYTES), &mut heard);
+        poller.ask(LoadRoute::of(pods.iter(), live.port(), SIDECAR_BODY_BYTES), &mut polled);
         poller.all_answered().await;
-        poller.gather(&mut heard, &mut tally);
-        assert_eq!(tally.answered, 2 * round);
+        poller.gather(&mut polled, &mut counts);
+        assert_eq!(counts.answered, 2 * round);
     }
 }

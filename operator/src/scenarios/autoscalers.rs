@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weir_crds::ConditionType::{Degraded, MetricsValid, Ready, ScalingLimited};
+use weir_crds::Reason;
 
 use super::scaling::autoscaled;
 use super::world::{COLD_START, World};
@@ -127,7 +128,7 @@ fn an_older_autoscaler_that_is_not_permitted_stops_no_other_and_names_the_permit
 
 #[test]
 fn an_outage_without_the_gateway_changes_no_size_and_books_no_saving() {
-    let failing = Phase::Failing { reason: "ContainerFailed", cause: "it crashes".into() };
+    let failing = Phase::Failing { reason: Reason::ContainerFailed, cause: "it crashes".into() };
     // `None` is a selector that matches no pod.
     for phase in [Some(failing), Some(Phase::Starting), None] {
         for mode in ["Scale", "Observe"] {

@@ -1,5 +1,6 @@
 use serde_json::json;
 use weir_crds::ConditionType::{Degraded, Ready};
+use weir_crds::Reason;
 
 use super::world::{COLD_START, World};
 use crate::cluster::{ChildKind, Phase, Pod};
@@ -15,6 +16,19 @@ fn an_edit_to_the_deployment_is_undone() {
     world.run(1);
     assert_eq!(world.size("m"), 2);
     assert!(world.engine_image("m").starts_with("localhost/weir-engine:"));
+    world.run(1);
+    assert!(world.events("EditReverted")[0].note.contains("Deployment m-weir"));
+    assert!(world.events("ScaleReverted")[0].note.contains("scaled to 7"));
+}
+
+#[test]
+fn weirs_own_changes_are_not_taken_for_edits() {
+    let mut world = World::serving(json!({}));
+    for spec in [json!({"replicas": 4}), json!({"replicas": 2, "drainTimeout": "1m"})] {
+        world.apply("m", spec);
+        world.run(120);
+    }
+    assert!(world.events("EditReverted").is_empty() && world.events("ScaleReverted").is_empty());
 }
 
 #[test]
@@ -69,7 +83,7 @@ fn a_fleet_whose_new_spec_is_refused_still_serves_and_scales() {
 }
 
 #[test]
-fn writes_that_failed_while_the_api_server_was_away_are_made_when_it_returns() {
+fn writes_that_failed_while_the_api_server_was_unreachable_are_made_when_it_returns() {
     let mut world = World::serving(json!({}));
     world.refuse = |_, _| Some(Failure::Unavailable("connection refused".into()));
     world.apply("m", json!({"replicas": 2}));
@@ -100,7 +114,8 @@ fn an_upgrade_restarts_no_engine_until_its_spec_replaces_the_pods_anyway() {
 #[test]
 fn an_image_that_never_ran_is_not_pinned_so_a_wrong_registry_can_be_corrected() {
     let mut world = World::new(&["--image-registry=wrong.example"]);
-    world.fate = Some(Phase::Failing { reason: "ImagePullFailed", cause: "not found".into() });
+    world.fate =
+        Some(Phase::Failing { reason: Reason::ImagePullFailed, cause: "not found".into() });
     world.apply("m", json!({}));
     world.run(60);
     world.expect("m", Ready, "False/ImagePullFailed", "not found");

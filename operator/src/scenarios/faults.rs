@@ -111,20 +111,20 @@ fn roll_out(world: &mut World, fate: Phase) {
 }
 
 #[test]
-fn a_rollout_to_a_broken_spec_says_why_and_gives_up_no_working_replica() {
+fn scale_down_waits_while_only_replicas_of_the_old_spec_are_ready() {
     let mut world = oversized();
-    roll_out(&mut world, Phase::Failing { reason: "EngineFailed", cause: "no weights".into() });
+    world.cold_start = 1000;
+    roll_out(&mut world, Phase::Starting);
     world.run(400);
     assert_eq!(world.pods("m", Pod::is_ready).len(), 3);
     assert_eq!(world.status("m").updated_replicas, 1);
-    world.expect("m", Ready, "True", "");
-    world.expect("m", Degraded, "True/RolloutFailed", "no weights");
+    world.expect("m", Ready, "True/Serving", "");
     world.expect("m", ScalingLimited, "True/RolloutPending", "");
 }
 
 #[test]
 fn a_rollout_with_no_spare_gpu_names_the_pod_and_the_remedy() {
-    let mut world = oversized();
+    let mut world = World::serving(autoscaled(1, 8));
     roll_out(&mut world, Phase::Unschedulable("Insufficient nvidia.com/gpu".into()));
     world.run(5);
     let waiting = world.pods("m", |pod| !pod.is_ready()).remove(0);
@@ -148,7 +148,7 @@ fn a_pod_that_waits_too_long_for_a_volume_is_reported() {
 }
 
 /// Each second every Ready replica finishes a request, corrupted where `is_bad` says.
-fn serve(world: &mut World, seconds: u64, is_bad: impl Fn(&str) -> bool) {
+pub(super) fn serve(world: &mut World, seconds: u64, is_bad: impl Fn(&str) -> bool) {
     for _ in 0..seconds {
         for pod in world.pods("m", Pod::is_ready) {
             let served = &mut world.reading(&pod).served;

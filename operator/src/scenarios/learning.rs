@@ -1,5 +1,6 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
+use weir_crds::Reason;
 use weir_policy::Learned;
 
 use super::released::assert_keeps;
@@ -118,7 +119,8 @@ fn an_upgrade_and_a_change_of_spec_that_leaves_the_pods_alone_forget_nothing() {
 #[test]
 fn a_rollout_that_fails_and_is_undone_forgets_nothing() {
     let (mut world, _) = taught();
-    world.fate = Some(Phase::Failing { reason: "EngineFailed", cause: "no such model".into() });
+    world.fate =
+        Some(Phase::Failing { reason: Reason::EngineFailed, cause: "no such model".into() });
     for spec in [other_source(2), autoscaled(2, 2)] {
         world.apply("m", spec);
         world.run(60);

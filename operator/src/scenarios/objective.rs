@@ -8,11 +8,11 @@ use crate::cluster::Pod;
 /// Long enough for what was counted to reach status.
 const SETTLE: u64 = 40;
 
-fn spec(max: u32) -> Value {
+pub(super) fn spec(max: u32) -> Value {
     json!({"autoscaling": {"maxReplicas": max, "objective": {"timeToFirstToken": "2s"}}})
 }
 
-fn serving(flags: &[&str], spec: Value) -> World {
+pub(super) fn serving(flags: &[&str], spec: Value) -> World {
     let mut world = World::new(flags);
     world.gateway.as_mut().unwrap().counts_outcomes = true;
     world.apply("m", spec);
@@ -25,7 +25,7 @@ fn counters(world: &mut World) -> &mut GatewayCounters {
     held.counters.get_or_insert_default()
 }
 
-fn gateway_judges(world: &mut World, requests: f64, late: f64, unavoidable: f64) {
+pub(super) fn gateway_judges(world: &mut World, requests: f64, late: f64, unavoidable: f64) {
     let counters = counters(world);
     counters.arrived.requests += requests;
     counters.outcomes = counters.outcomes + Outcomes { requests, late, unavoidable, slow: 0.0 };

@@ -16,7 +16,7 @@ pub(super) fn autoscaled(min: u32, max: u32) -> Value {
     }})
 }
 
-/// An idle autoscaled fleet of three, which the law is about to shrink.
+/// An idle autoscaled fleet of three, which the autoscaler is about to shrink.
 pub(super) fn oversized() -> World {
     let mut world = World::serving(autoscaled(3, 8));
     world.apply("m", autoscaled(1, 8));

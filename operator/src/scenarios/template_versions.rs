@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 use weir_crds::ConditionType::{Degraded, Ready};
 use weir_crds::PodDefaults;
+use weir_crds::Reason;
 
 use super::released::{OTHER_DEFAULTS, upgraded};
 use super::world::{COLD_START, World};
@@ -56,7 +57,8 @@ fn undoing_a_failed_change_returns_to_the_version_of_the_pods_that_still_serve()
     let mut world = upgraded();
     let (spec, pods) =
         (json!(world.entry("tei").model.as_ref().unwrap().spec), world.pods("tei", Pod::is_ready));
-    world.fate = Some(Phase::Failing { reason: "EngineFailed", cause: "no such model".into() });
+    world.fate =
+        Some(Phase::Failing { reason: Reason::EngineFailed, cause: "no such model".into() });
     for spec in [json!({}), spec] {
         world.apply("tei", spec);
         world.run(60);

@@ -1,5 +1,6 @@
 //! A fake Kubernetes, with just enough of a Deployment controller, and fake sidecars.
 
+mod nodes;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use weir_crds::{
     ConditionType, MODEL_ANNOTATION, Model, ModelKey, ModelStatus, PAUSED_REPLICAS_ANNOTATION,
+    Reason,
 };
 use weir_metrics::{Fault, FaultReason, GatewayLoad, HeldLoad, Load, Reading};
 
@@ -18,13 +20,16 @@ use crate::Args;
 use crate::clock::Moment;
 use crate::cluster::{Child, ChildKind, Cluster, Entry, Phase, Pod};
 use crate::controller::Controller;
-use crate::loads::{Heard, Loads};
+use crate::loads::{Loads, Polled};
 use crate::manifests::DIGEST_ANNOTATION;
 use crate::metrics::Metrics;
-use crate::writes::{Failure, Notice, Owner, Receipt, Write, WriteResult};
+use crate::writes::{EventNote, Failure, Owner, Receipt, Write, WriteResult};
 
 pub(super) const COLD_START: u64 = 20;
 pub(super) const DRAIN: u64 = 8;
+/// An engine that is given this argument crashes, some seconds after it starts.
+pub(super) const BAD_FLAG: &str = "--nope";
+const CRASH: u64 = 5;
 
 pub(super) struct World {
     pub(super) cluster: Cluster,
@@ -34,7 +39,16 @@ pub(super) struct World {
     pub(super) second: u64,
     serial: u64,
     deployments: BTreeMap<String, Value>,
+    /// Every pod template so far by its digest, as ReplicaSets keep them.
+    templates: BTreeMap<String, Value>,
+    budgets: BTreeMap<String, Value>,
+    /// When the Job of each Model's eviction hold expires.
+    holds: BTreeMap<String, u64>,
     drained_at: BTreeMap<String, u64>,
+    /// Where new pods go.
+    pub(super) node: &'static str,
+    pub(super) crashes_on_bad_flag: bool,
+    pub(super) has_operator: bool,
     /// Every write that succeeded, with its Model's name.
     pub(super) writes: Vec<(String, Write)>,
     /// What the API server refuses.
@@ -59,7 +73,13 @@ impl World {
             second: 0,
             serial: 0,
             deployments: BTreeMap::new(),
+            templates: BTreeMap::new(),
+            budgets: BTreeMap::new(),
+            holds: BTreeMap::new(),
             drained_at: BTreeMap::new(),
+            node: "a",
+            crashes_on_bad_flag: true,
+            has_operator: true,
             writes: Vec::new(),
             refuse: |_, _| None,
             fate: None,
@@ -68,6 +88,7 @@ impl World {
             gateway: Some(GatewayLoad::default()),
         };
         let gateway = Pod { phase: Phase::Ready { since: world.now().wall }, ..world.pod("gw") };
+        world.cluster.knows_nodes = true;
         world.cluster.gateways.insert(gateway.name.clone(), gateway);
         world
     }
@@ -152,7 +173,9 @@ impl World {
         for _ in 0..seconds {
             self.second += 1;
             self.listen();
-            for batch in self.controller.round(&self.cluster, &self.loads, self.now()) {
+            let now = self.now();
+            let round = || self.controller.round(&self.cluster, &self.loads, now);
+            for batch in self.has_operator.then(round).into_iter().flatten() {
                 let mut results: Vec<WriteResult> = Vec::new();
                 for write in &batch.writes {
                     if results.iter().all(Result::is_ok) {
@@ -166,6 +189,7 @@ impl World {
                 self.follow_deployment(&name);
             }
             self.follow_workloads();
+            self.expire_holds();
         }
     }
 
@@ -221,7 +245,7 @@ impl World {
         assert!(condition.starts_with(start) && condition.contains(saying), "{condition}");
     }
 
-    pub(super) fn events(&self, reason: &str) -> Vec<&Notice> {
+    pub(super) fn events(&self, reason: &str) -> Vec<&EventNote> {
         let events = self.writes.iter().filter_map(|(_, write)| match write {
             Write::Event(notice) => Some(notice),
             _ => None,
@@ -249,14 +273,14 @@ impl World {
         let at = self.now().uptime;
         for pod in self.cluster.replicas().filter(|pod| pod.is_loaded() || pod.is_draining()) {
             if let Some(load) = self.sidecars.get(&pod.name).cloned().unwrap_or(Some(idle())) {
-                let heard = Heard { answer: Some((load, at)), error: None };
-                self.loads.sidecars.insert(pod.uid.clone(), heard);
+                let polled = Polled { answer: Some((load, at)), error: None };
+                self.loads.sidecars.insert(pod.uid.clone(), polled);
             }
         }
         self.scrape();
         for (pod, load) in self.cluster.gateways.values().zip(self.gateway.clone()) {
-            let heard = Heard { answer: Some((load, at)), error: None };
-            self.loads.gateways.insert(pod.uid.clone(), heard);
+            let polled = Polled { answer: Some((load, at)), error: None };
+            self.loads.gateways.insert(pod.uid.clone(), polled);
         }
     }
 
@@ -273,6 +297,11 @@ impl World {
             Write::Apply { kind, manifest, .. } => {
                 return Ok(Some(self.store(name, kind, manifest)));
             }
+            Write::Restore { mut manifest, template } => {
+                manifest["spec"]["template"] = self.templates[&template].clone();
+                return Ok(Some(self.store(name, ChildKind::Deployment, manifest)));
+            }
+            Write::RenewHold { .. } => return Ok(Some(self.renew_hold(name))),
             Write::Scale { replicas } => {
                 let scale = |manifest: &mut Value| manifest["spec"]["replicas"] = replicas.into();
                 return Ok(Some(self.edit_deployment(name, scale)));
@@ -301,7 +330,11 @@ impl World {
         let child = Child::summarise(serde_json::from_value(manifest.clone()).unwrap());
         self.entry(name).children[kind as usize] = Some(child.clone());
         if kind == ChildKind::Deployment {
+            let digest = child.template_digest().unwrap_or_default().to_owned();
+            self.templates.insert(digest, manifest["spec"]["template"].clone());
             self.deployments.insert(name.to_owned(), manifest);
+        } else if kind == ChildKind::PodDisruptionBudget {
+            self.budgets.insert(name.to_owned(), manifest);
         }
         child
     }
@@ -315,16 +348,28 @@ impl World {
             })
             .collect();
         let cold_start = self.cold_start;
+        let has_bad_flag = |template: &Value| {
+            let args = template["spec"]["containers"][0]["args"].as_array();
+            self.crashes_on_bad_flag
+                && args.is_some_and(|args| args.iter().any(|it| it == BAD_FLAG))
+        };
+        let broken = self.templates.iter().filter(|(_, template)| has_bad_flag(template));
+        let broken: Vec<_> = broken.map(|(digest, _)| digest.clone()).collect();
         let pods = &mut self.entry(name).pods;
         pods.retain(|pod, _| drained.iter().all(|(gone, _)| gone != pod));
         for pod in pods.values_mut().filter(|pod| pod.phase == Phase::Starting) {
-            if now.age_of(pod.created).as_secs() >= cold_start {
+            let age = now.age_of(pod.created).as_secs();
+            if age >= CRASH && pod.template.as_ref().is_some_and(|it| broken.contains(it)) {
+                let cause = format!("unexpected argument {BAD_FLAG}");
+                pod.phase = Phase::Failing { reason: Reason::EngineFailed, cause };
+            } else if age >= cold_start {
                 pod.phase = Phase::Ready { since: now.wall };
             }
         }
     }
 
-    /// A rollout surges by one pod, and an old pod leaves only when a new one is Ready.
+    /// A rollout surges by one pod, and an old pod leaves only when a new one is Ready, or if it
+    /// fails. Growth all goes to the newest template, where Kubernetes would give it a share.
     fn follow_deployment(&mut self, name: &str) {
         let exists = self.entry(name).model.is_some();
         let size = if exists { self.size(name) as usize } else { 0 };
@@ -333,6 +378,11 @@ impl World {
         let mut pods: Vec<_> = self.entry(name).pods.values().cloned().collect();
         pods.retain(|pod| !pod.is_draining());
         let is_new = |pod: &Pod| pod.template.as_deref() == digest;
+        for pod in
+            pods.extract_if(.., |it| !is_new(it) && matches!(it.phase, Phase::Failing { .. }))
+        {
+            self.drain(name, &pod.name);
+        }
         let surge = pods.iter().any(|pod| !is_new(pod) && pod.is_ready())
             && pods.iter().filter(|pod| pod.is_ready()).count() <= size;
         let allowed = size + usize::from(surge);
@@ -360,6 +410,7 @@ impl World {
             uid: name.clone(),
             name,
             ip: None,
+            node: Some(self.node.to_owned()),
             created: self.now().wall,
             phase: self.fate.clone().unwrap_or(Phase::Starting),
             template: None,

@@ -5,7 +5,7 @@ use weir_metrics::Outcomes;
 
 use super::*;
 use crate::cluster::Pod;
-use crate::loads::Heard;
+use crate::loads::Polled;
 
 /// Gateways that are read a second at a time, for the Model `team/m`.
 #[derive(Default)]
@@ -27,8 +27,8 @@ impl Bench {
         self.cluster.gateways.insert(uid.to_owned(), pod);
         let models = held.into_iter().map(|held| ("team/m".to_owned(), held)).collect();
         let load = GatewayLoad { models, ..GatewayLoad::default() };
-        let heard = Heard { answer: Some((load, self.uptime)), error: None };
-        self.loads.gateways.insert(uid.to_owned(), heard);
+        let polled = Polled { answer: Some((load, self.uptime)), error: None };
+        self.loads.gateways.insert(uid.to_owned(), polled);
         self
     }
 

@@ -11,7 +11,7 @@ use weir_scrape::Scraped;
 
 use super::{DRAIN, World, idle};
 use crate::cluster::{Child, Hpa, Phase, Pod, PreStop, Target, Tracked, UserPod};
-use crate::loads::Heard;
+use crate::loads::Polled;
 use crate::writes::Write;
 
 impl World {
@@ -98,7 +98,7 @@ impl World {
         for (pod, _) in running {
             if let Some(load) = self.sidecars.get(&pod.name).cloned().unwrap_or(Some(idle())) {
                 let answer = Some((Scraped { load, engine: Some(Engine::Vllm) }, at));
-                self.loads.engines.insert(pod.uid.clone(), Heard { answer, error: None });
+                self.loads.engines.insert(pod.uid.clone(), Polled { answer, error: None });
             }
         }
     }
