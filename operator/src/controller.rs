@@ -11,7 +11,7 @@ use weir_crds::{ModelKey, Scalable, name_owners};
 use crate::clock::Moment;
 use crate::cluster::{Cluster, Tracked};
 use crate::config::Config;
-use crate::fleet::{Fleet, Gateways, Proposal, View};
+use crate::fleet::{Fleet, Gateways, Grant, Proposal, View};
 use crate::loads::Loads;
 use crate::metrics::Metrics;
 use crate::name_conflict::NameConflicts;
@@ -34,6 +34,7 @@ struct FleetRound<'a> {
     proposal: Proposal,
     /// For each replica.
     gpus: u32,
+    grant: Grant<'a>,
 }
 
 impl Controller {
@@ -43,7 +44,7 @@ impl Controller {
     }
 
     pub(crate) fn round(&mut self, cluster: &Cluster, loads: &Loads, now: Moment) -> Vec<Batch> {
-        self.forget_the_departed(cluster);
+        self.forget_deleted(cluster);
         let tracked = |key, subject| match subject {
             Scalable::Autoscaler(_) => cluster.autoscalers.get(key),
             Scalable::Model(_) => None,
@@ -60,7 +61,7 @@ impl Controller {
             Some(_) => Gateways::read(cluster, loads, now),
             None => Gateways::default(),
         };
-        let mut turns = Vec::with_capacity(self.fleets.len());
+        let mut rounds = Vec::with_capacity(self.fleets.len());
         for (key, subject, pods) in cluster.fleets() {
             let tracked = tracked(key, subject);
             if tracked.is_some_and(|tracked| tracked.target.is_none()) {
@@ -86,11 +87,12 @@ impl Controller {
                 rivals: &rivals,
             };
             let proposal = fleet.propose(&view, &self.config);
-            turns.push(FleetRound { key, view, proposal, gpus: fleet.gpus_per_replica() });
+            let gpus = fleet.gpus_per_replica();
+            rounds.push(FleetRound { key, view, proposal, gpus, grant: Grant::Unlimited });
         }
-        self.pools.apply(&self.config, cluster, &mut turns);
+        self.pools.grant(&self.config, cluster, &mut rounds);
         let conflicts = self.conflicts.report(cluster, now);
-        turns.iter().flat_map(|turn| self.act(turn)).chain(conflicts).collect()
+        rounds.into_iter().flat_map(|round| self.act(round)).chain(conflicts).collect()
     }
 
     pub(crate) fn record(&mut self, receipt: Receipt, now: Moment) {
@@ -99,7 +101,9 @@ impl Controller {
         }
     }
 
-    fn act(&mut self, FleetRound { key, view, proposal, .. }: &FleetRound) -> Vec<Batch> {
+    fn act(&mut self, round: FleetRound) -> Vec<Batch> {
+        let FleetRound { key, view, proposal, grant, .. } = round;
+        let (view, proposal) = (&view, &proposal.settle(grant, view.subject));
         let Some(fleet) = self.fleets.get_mut(key) else { return Vec::new() };
         let outcome = fleet.act(view, proposal);
         if let Some((up, cause)) = outcome.scaled {
@@ -111,7 +115,7 @@ impl Controller {
         outcome.batches
     }
 
-    fn forget_the_departed(&mut self, cluster: &Cluster) {
+    fn forget_deleted(&mut self, cluster: &Cluster) {
         self.fleets.retain(|key, fleet| {
             let stays = cluster.holder(key).is_some_and(|holder| fleet.is_of(holder));
             if !stays {

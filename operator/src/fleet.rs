@@ -55,7 +55,7 @@ use victims::Victims;
 use workload::{Deployed, Workload};
 
 pub(crate) use gateways::Gateways;
-pub(crate) use proposal::{Cause, Proposal};
+pub(crate) use proposal::{Cause, Grant, Proposal};
 pub(crate) use view::View;
 pub(crate) use workload::Control;
 

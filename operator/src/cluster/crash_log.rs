@@ -1,8 +1,9 @@
 //! Finds the cause in the last lines of a crashed container's log.
 
+const MOST_LINES: usize = 6;
 const ERROR_WORDS: [&str; 5] = ["error", "exception", "panicked", "fatal", "failed"];
 /// Lines that may contain such a word, and only point at the cause or at a manual.
-const POINTERS: [&str; 10] = [
+const POINTERS: [&str; 8] = [
     "for further information",
     "for more information",
     "see root cause above",
@@ -10,9 +11,7 @@ const POINTERS: [&str; 10] = [
     "the above exception was the direct cause",
     "rust_backtrace",
     "traceback (most recent call last)",
-    "usage:",
     "warning",
-    "file \"",
 ];
 
 /// The last line that reports an error, with the lines that continue it, or else the last line.
@@ -22,7 +21,12 @@ pub(super) fn cause(log: &str) -> Option<String> {
         return lines.iter().rfind(|line| !is_pointer(line)).or(lines.last()).cloned();
     };
     let report = lines[start..].iter().take_while(|line| !is_pointer(line));
-    Some(report.map(String::as_str).collect::<Vec<_>>().join(" "))
+    let mut report: Vec<_> = report.map(String::as_str).collect();
+    // The error may be an old one, and the last line the cause.
+    if report.len() > MOST_LINES {
+        report.splice(1..report.len() - 1, ["..."]);
+    }
+    Some(report.join(" "))
 }
 
 fn reports_error(line: &str) -> bool {
@@ -31,7 +35,8 @@ fn reports_error(line: &str) -> bool {
 }
 
 fn is_pointer(line: &str) -> bool {
-    contains_any(line, &POINTERS)
+    let is_usage = line.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("usage:"));
+    is_usage || line.starts_with("File \"") || contains_any(line, &POINTERS)
 }
 
 fn contains_any(line: &str, phrases: &[&str]) -> bool {
@@ -88,6 +93,8 @@ mod tests {
                  core initialization failed. See root cause above.\nUserWarning: leaked semaphore",
                 "torch.OutOfMemoryError: CUDA out of memory.",
             ),
+            ("Error: no file \"a\"\nbye", "Error: no file \"a\" bye"),
+            ("0 failed\n1\n2\n3\n4\n5\nno GPU", "0 failed ... no GPU"),
             ("loading\nno config.json in /models\n\n", "no config.json in /models"),
         ] {
             assert_eq!(cause(log).unwrap(), expected);

@@ -16,7 +16,7 @@ use super::pod::{MOST_GPUS, gpus};
 /// With `MOST_GPUS`, keeps a budget's sums within their type.
 const MOST_REPLICAS: u64 = 100_000;
 
-/// Everything filed under one Autoscaler's name.
+/// Everything that has one Autoscaler's name.
 pub(crate) struct Tracked {
     pub(crate) autoscaler: Box<Autoscaler>,
     /// `None` until the workload and its pods have been listed.

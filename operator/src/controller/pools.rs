@@ -1,15 +1,14 @@
-//! Holds the proposals of each GPU pool to its budget.
+//! Grants each fleet its share of its GPU pool.
 
 use std::collections::{BTreeMap, HashMap};
 
-use weir_crds::{ModelKey, Reason};
+use weir_crds::ModelKey;
 
 use super::FleetRound;
 use crate::budget::{self, Claim};
 use crate::cluster::{Cluster, Pod};
 use crate::config::Config;
-use crate::fleet::{Cause, Control, Proposal};
-use crate::text::counted;
+use crate::fleet::{Control, Grant};
 
 /// The pool of each deleted Model whose pods still hold GPUs, and of each Model that exists.
 #[derive(Default)]
@@ -17,20 +16,25 @@ pub(super) struct Pools(HashMap<ModelKey, String>);
 
 impl Pools {
     /// A workload that Weir only observes draws on no budget.
-    pub(super) fn apply(&mut self, config: &Config, cluster: &Cluster, turns: &mut [FleetRound]) {
+    pub(super) fn grant<'a>(
+        &mut self,
+        config: &Config,
+        cluster: &Cluster,
+        rounds: &mut [FleetRound<'a>],
+    ) {
         self.0.retain(|key, _| cluster.entries.contains_key(key));
-        let mut members: BTreeMap<&str, Vec<&mut FleetRound>> = BTreeMap::new();
-        for turn in turns.iter_mut().filter(|turn| turn.proposal.control == Control::Scale) {
-            if let Some(pool) = config.pool_of(turn.view.subject.budget().0, turn.gpus) {
-                self.0.insert(turn.key.clone(), pool.to_owned());
-                members.entry(pool).or_default().push(turn);
+        let mut members: BTreeMap<&str, Vec<&mut FleetRound<'a>>> = BTreeMap::new();
+        for round in rounds.iter_mut().filter(|round| round.proposal.control == Control::Scale) {
+            if let Some(pool) = config.pool_of(round.view.subject.budget().0, round.gpus) {
+                self.0.insert(round.key.clone(), pool.to_owned());
+                members.entry(pool).or_default().push(round);
             }
         }
         let budgets = config.budgets();
-        for (pool, turns) in members {
+        for (pool, rounds) in members {
             match budgets.get(pool) {
-                Some(&budget) => share(pool, budget, turns, self.leftovers(config, cluster, pool)),
-                None => turns.into_iter().for_each(|turn| freeze(pool, &mut turn.proposal)),
+                Some(&budget) => share(pool, budget, rounds, self.leftovers(config, cluster, pool)),
+                None => rounds.into_iter().for_each(|round| round.grant = Grant::UnknownPool(pool)),
             }
         }
     }
@@ -47,52 +51,19 @@ impl Pools {
     }
 }
 
-fn share(pool: &str, budget: u32, turns: Vec<&mut FleetRound>, leftovers: Claim) {
-    let claims: Vec<_> = turns.iter().map(|turn| claim(turn)).chain([leftovers]).collect();
+fn share<'a>(pool: &'a str, budget: u32, rounds: Vec<&mut FleetRound<'a>>, leftovers: Claim) {
+    let claims: Vec<_> = rounds.iter().map(|round| claim(round)).chain([leftovers]).collect();
     let sizes = budget::grant(budget, &claims);
     let replacements = budget::grant_replacements(budget, &claims, &sizes);
-    for ((turn, granted), replacements) in turns.into_iter().zip(sizes).zip(replacements) {
-        let Proposal { current, replicas, .. } = turn.proposal;
-        if replacements < turn.proposal.replacements {
-            let message = format!(
-                "A pod on a cordoned node gets no replacement: the {} in budget {pool:?} are \
-                 taken. Raise the budget in the chart's gpuBudgets.",
-                counted(budget, "GPU"),
-            );
-            turn.proposal.replacements = replacements;
-            turn.proposal.limit = Some((Reason::GpuBudget, message));
-        }
-        let granted = former_gpus(turn).map_or(granted, |_| current.min(replicas));
-        if granted < replicas {
-            let message = format!(
-                "The {} asks for {} and is granted {granted}: the rest of the {} in budget \
-                 {pool:?} is taken. Raise budgetPriority, or the budget in the chart's gpuBudgets.",
-                turn.view.subject.kind(),
-                counted(turn.proposal.replicas, "replica"),
-                counted(budget, "GPU"),
-            );
-            turn.proposal.hold_at(granted, Cause::GpuBudget, (Reason::GpuBudget, message));
-        }
+    for ((round, size), replacements) in rounds.into_iter().zip(sizes).zip(replacements) {
+        let replicas = former_gpus(round).map_or(size, |_| round.proposal.current);
+        round.grant = Grant::Share { pool, budget, replicas, replacements };
     }
 }
 
-/// A misspelt pool must not be a way around the budgets, nor take down a fleet that serves.
-fn freeze(pool: &str, proposal: &mut Proposal) {
-    let message = format!(
-        "The chart's gpuBudgets has no pool {pool:?}, so the fleet does not grow. Correct \
-         spec.gpuPool, or add that budget."
-    );
-    proposal.replacements = 0;
-    if proposal.replicas > proposal.current {
-        proposal.hold_at(proposal.current, Cause::GpuBudget, (Reason::UnknownGpuPool, message));
-    } else {
-        proposal.limit = Some((Reason::UnknownGpuPool, message));
-    }
-}
-
-fn claim(turn @ FleetRound { view, proposal, .. }: &FleetRound) -> Claim {
-    let former = former_gpus(turn);
-    let gpus_per_replica = former.unwrap_or(turn.gpus);
+fn claim(round @ FleetRound { view, proposal, .. }: &FleetRound) -> Claim {
+    let former = former_gpus(round);
+    let gpus_per_replica = former.unwrap_or(round.gpus);
     // A replacement holds its GPUs from when it is granted, before its pod exists.
     let promised = match proposal.current_replacements {
         0 => 0,
@@ -113,10 +84,10 @@ fn claim(turn @ FleetRound { view, proposal, .. }: &FleetRound) -> Claim {
 
 /// What each replica holds, while all that serve predate a change of `spec.gpus`. The fleet then
 /// keeps its size: at the new price, a mistyped number would cost it every working replica.
-fn former_gpus(turn: &FleetRound) -> Option<u32> {
-    let mut held = turn.view.pods().filter(|pod| pod.is_loaded()).map(|pod| pod.gpus);
+fn former_gpus(round: &FleetRound) -> Option<u32> {
+    let mut held = round.view.pods().filter(|pod| pod.is_loaded()).map(|pod| pod.gpus);
     let most = held.clone().max();
-    most.filter(|_| held.all(|gpus| gpus != turn.gpus))
+    most.filter(|_| held.all(|gpus| gpus != round.gpus))
 }
 
 fn gpus(pods: &BTreeMap<String, Pod>, draining: bool) -> u32 {

@@ -33,21 +33,21 @@ pub(super) struct Verdict {
     pub(super) reason: Reason,
     pub(super) message: String,
     /// Worth a Warning Event.
-    pub(super) alarming: bool,
+    pub(super) is_warning: bool,
 }
 
 pub(super) type Problem = (Reason, String);
 
-pub(super) fn calm(holds: bool, reason: Reason, message: impl Into<String>) -> Verdict {
-    Verdict { holds: Some(holds), reason, message: message.into(), alarming: false }
+pub(super) fn normal(holds: bool, reason: Reason, message: impl Into<String>) -> Verdict {
+    Verdict { holds: Some(holds), reason, message: message.into(), is_warning: false }
 }
 
 pub(super) fn unknown(reason: Reason, message: impl Into<String>) -> Verdict {
-    Verdict { holds: None, reason, message: message.into(), alarming: false }
+    Verdict { holds: None, reason, message: message.into(), is_warning: false }
 }
 
-pub(super) fn alarm(holds: bool, (reason, message): Problem) -> Verdict {
-    Verdict { holds: Some(holds), reason, message, alarming: true }
+pub(super) fn warning(holds: bool, (reason, message): Problem) -> Verdict {
+    Verdict { holds: Some(holds), reason, message, is_warning: true }
 }
 
 impl Facts<'_> {
@@ -68,25 +68,25 @@ impl Facts<'_> {
         if ready > 0 {
             let counts = format!("{ready} of {size} replicas are Ready.");
             return match problems.first() {
-                Some((reason, message)) => calm(true, *reason, format!("{counts} {message}")),
-                None => calm(true, Reason::Serving, counts),
+                Some((reason, message)) => normal(true, *reason, format!("{counts} {message}")),
+                None => normal(true, Reason::Serving, counts),
             };
         }
         let deployed = self.workload.deployed().replicas.is_some();
         let cause = self.refusals().next().filter(|_| size > 0 || !deployed);
         let failure = || self.failure(|_| size > 0).or_else(|| self.past_failure(previous));
         if let Some((reason, message)) = cause.or_else(failure) {
-            // Degraded raises the alarm for these.
-            calm(false, reason, message)
+            // Degraded makes the Warning for these.
+            normal(false, reason, message)
         } else if size == 0 && self.proposal.cause == Cause::GpuBudget {
-            calm(false, Reason::WaitingForGpus, &self.proposal.why)
+            normal(false, Reason::WaitingForGpus, &self.proposal.why)
         } else if size == 0 {
             let noun = if self.view.is_model() { "Model" } else { "workload" };
-            calm(true, Reason::ScaledToZero, format!("The {noun} is scaled to zero replicas."))
+            normal(true, Reason::ScaledToZero, format!("The {noun} is scaled to zero replicas."))
         } else if let Some(problem) = self.view.pods().find_map(pod_faults::unschedulable) {
-            alarm(false, problem)
+            warning(false, problem)
         } else {
-            calm(false, Reason::Starting, "No replica is Ready yet.")
+            normal(false, Reason::Starting, "No replica is Ready yet.")
         }
     }
 
@@ -101,28 +101,28 @@ impl Facts<'_> {
         let spots = self.view.unreported().filter(|(_, missing)| !(missing.may_pass && patient));
         if let Some((pod, missing)) = spots.min_by_key(|(_, missing)| missing.may_pass) {
             let cause = clipped(missing.cause.trim_end_matches('.'), 800);
-            return Some(alarm(
+            return Some(warning(
                 false,
                 (missing.reason, format!("Pod {}: {cause}. {HOLD}", pod.name)),
             ));
         }
         if let Some(fault) = self.view.gateways.fault.as_ref().filter(|_| !patient) {
-            return Some(alarm(false, (Reason::GatewayUnreachable, format!("{fault} {HOLD}"))));
+            return Some(warning(false, (Reason::GatewayUnreachable, format!("{fault} {HOLD}"))));
         }
-        let rests = self.size() == 0 && self.proposal.control != Control::Missing;
-        let reporting = self.view.count(Pod::is_loaded) > 0 || rests;
+        let is_at_zero = self.size() == 0 && self.proposal.control != Control::Missing;
+        let reporting = self.view.count(Pod::is_loaded) > 0 || is_at_zero;
         let message = "Every Ready replica and every gateway reports what scaling needs.";
-        (reporting && !self.lacks_metrics()).then(|| calm(true, Reason::Valid, message))
+        (reporting && !self.lacks_metrics()).then(|| normal(true, Reason::Valid, message))
     }
 
     pub(super) fn scaling_limited(&self) -> Verdict {
         let overdue = || self.view.pods().find_map(|pod| pod_faults::overdue(self.view, pod));
         match self.proposal.limit.clone().or_else(overdue) {
             Some((reason @ (Reason::Paused | Reason::RolloutPending), message)) => {
-                calm(true, reason, message)
+                normal(true, reason, message)
             }
-            Some(limit) => alarm(true, limit),
-            None => calm(false, Reason::WithinLimits, "No limit is in force."),
+            Some(limit) => warning(true, limit),
+            None => normal(false, Reason::WithinLimits, "No limit is in force."),
         }
     }
 
@@ -148,13 +148,13 @@ impl Facts<'_> {
     /// The reason is that of the gravest problem, and the message tells them all.
     pub(super) fn degraded(&self, problems: Vec<Problem>) -> Verdict {
         if let Some(problems) = joined(problems) {
-            return alarm(true, problems);
+            return warning(true, problems);
         }
         // A node autoscaler may be about to answer, so this is not yet a fault.
         let waiting = self.waiting_rollout().map(|(_, message)| (Reason::RolloutWaiting, message));
         match joined(waiting.into_iter().chain(self.workload.warnings(self.view))) {
-            Some(warnings) => alarm(false, warnings),
-            None => calm(false, Reason::Healthy, "Nothing needs attention."),
+            Some(warnings) => warning(false, warnings),
+            None => normal(false, Reason::Healthy, "Nothing needs attention."),
         }
     }
 

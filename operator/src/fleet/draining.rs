@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_crds::Reason;
 
 use super::View;
-use super::conditions::{Verdict, alarm, calm};
+use super::conditions::{Verdict, normal, warning};
 use crate::cluster::{Pod, PreStop};
 
 /// Kubernetes' default grace period. Less than this cuts everyday answers.
@@ -26,14 +26,14 @@ pub(super) fn scale_down_safe(view: &View) -> Option<Verdict> {
     let seconds = time.as_secs();
     if time >= ENOUGH {
         let message = format!("A pod that is removed has {seconds} s to finish its streams.");
-        return Some(calm(true, Reason::Drains, message));
+        return Some(normal(true, Reason::Drains, message));
     }
     let message = format!(
         "A pod that is removed has {seconds} s to finish its streams, and {engine} may then cut \
          them. Give its container lifecycle: {{preStop: {{sleep: {{seconds: 120}}}}}}, and the pod \
          terminationGracePeriodSeconds: 130, or as long as your longest answer takes."
     );
-    Some(alarm(false, (Reason::StreamsWouldBeCut, message)))
+    Some(warning(false, (Reason::StreamsWouldBeCut, message)))
 }
 
 /// How long the pod stays after its deletion, even if it is idle.

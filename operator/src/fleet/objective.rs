@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use weir_crds::{Objective, ObjectiveStatus, Reason};
 use weir_policy::{Attainment, Verdict as Standing};
 
-use super::conditions::{Facts, Verdict, alarm, calm, unknown};
+use super::conditions::{Facts, Verdict, normal, unknown, warning};
 use super::outcomes::has_source;
 use super::workload::Control;
 
@@ -35,14 +35,14 @@ pub(super) fn report(
         "{} of recent requests met the objective of {objective}.",
         share.as_deref().unwrap_or_default()
     );
-    let missed = |reason, advice| alarm(false, (reason, format!("{figures} {advice}")));
+    let missed = |reason, advice| warning(false, (reason, format!("{figures} {advice}")));
     let verdict = match attainment.verdict {
         Standing::TooFewRequests => {
             let (judged, needed) = (attainment.requests.floor(), attainment.requests_needed);
             let message = format!("It takes {needed} recent requests to tell; there are {judged}.");
             unknown(Reason::TooFewRequests, message)
         }
-        Standing::Met => calm(true, Reason::Met, &figures),
+        Standing::Met => normal(true, Reason::Met, &figures),
         Standing::Missed if facts.proposal.control != Control::Scale => missed(
             Reason::Missed,
             "More replicas would have helped, but Weir does not set this workload's size.",

@@ -7,7 +7,7 @@ use weir_crds::{
 };
 
 use super::children::Children;
-use super::conditions::{Problem, Verdict, alarm, calm};
+use super::conditions::{Problem, Verdict, normal, warning};
 use super::corruption::Corruption;
 use super::eviction_hold::EvictionHold;
 use super::failed_rollout::{RolloutGuard, Step};
@@ -316,10 +316,10 @@ fn holds_eviction(model: &Model) -> bool {
 fn dashboards_valid(view: &View) -> Option<Verdict> {
     let mut ready = view.members.iter().filter(|member| member.pod.is_ready());
     if let Some(member) = ready.clone().find(|member| !member.dashboard_faults.is_empty()) {
-        return Some(alarm(false, (Reason::BrokenQueries, member.dashboard_faults.join(" "))));
+        return Some(warning(false, (Reason::BrokenQueries, member.dashboard_faults.join(" "))));
     }
     let message = "Every query finds its metrics.";
-    ready.any(|member| member.sample.is_ok()).then(|| calm(true, Reason::Valid, message))
+    ready.any(|member| member.sample.is_ok()).then(|| normal(true, Reason::Valid, message))
 }
 
 fn history<'a>(

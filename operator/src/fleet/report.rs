@@ -229,13 +229,13 @@ impl Reporter {
         facts: &Facts,
         may_reword: bool,
     ) -> bool {
-        let alarming = verdict.as_ref().is_some_and(|verdict| verdict.alarming);
+        let is_warning = verdict.as_ref().is_some_and(|verdict| verdict.is_warning);
         let old = self.status.condition_named(kind);
         let new = condition(kind, verdict, old, facts);
         let changed =
             old.is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason));
         if changed {
-            if let Some(notice) = notice(kind, old, &new, alarming) {
+            if let Some(notice) = notice(kind, old, &new, is_warning) {
                 self.notify(notice);
             }
             self.dirty = true;
@@ -288,15 +288,15 @@ fn notice(
     kind: &str,
     old: Option<&Condition>,
     new: &Condition,
-    alarming: bool,
+    is_warning: bool,
 ) -> Option<EventNote> {
     let inverted =
         [ConditionType::ScalingLimited, ConditionType::Degraded].map(ConditionType::as_str);
     let inverted = inverted.contains(&kind);
     let (bad, good) = if inverted { ("True", "False") } else { ("False", "True") };
     let recovered = old.is_some_and(|old| old.status == bad) && new.status == good;
-    (alarming || recovered).then(|| EventNote {
-        warning: alarming,
+    (is_warning || recovered).then(|| EventNote {
+        warning: is_warning,
         reason: new.reason.clone(),
         note: format!("{}={}: {}", new.type_, new.status, new.message),
     })

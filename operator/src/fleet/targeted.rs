@@ -9,7 +9,7 @@ use weir_crds::{
 
 use super::View;
 use super::children::WATCH_LAG;
-use super::conditions::{Problem, Verdict, alarm, calm};
+use super::conditions::{Problem, Verdict, normal, warning};
 use super::draining;
 use super::status::set;
 use super::target_faults::explain;
@@ -77,7 +77,7 @@ impl Targeted {
                 "Weir writes nothing to {reference}. status.desiredReplicas is the size that it \
                  would choose."
             );
-            return Some(calm(false, Reason::Observing, message));
+            return Some(normal(false, Reason::Observing, message));
         } else if config.observe_only {
             let message = "This installation may change no workload, so Weir only observes. Set \
                            the chart's autoscalers.observeOnly to false.";
@@ -101,7 +101,7 @@ impl Targeted {
         } else {
             return None;
         };
-        Some(alarm(false, problem))
+        Some(warning(false, problem))
     }
 
     fn not_permitted(&self, outcome: &str) -> Problem {
@@ -213,10 +213,12 @@ impl Workload for Targeted {
 
     fn conditions(&self, view: &View) -> Vec<(&'static str, Option<Verdict>)> {
         let active = match (&self.target, &self.observes_because) {
-            // Degraded raises the alarm for these.
-            (Err((reason, message)), _) => calm(false, *reason, message),
+            // Degraded makes the Warning for these.
+            (Err((reason, message)), _) => normal(false, *reason, message),
             (_, Some(observes_because)) => observes_because.clone(),
-            _ => calm(true, Reason::Scaling, format!("Weir sets the size of {}.", self.reference)),
+            _ => {
+                normal(true, Reason::Scaling, format!("Weir sets the size of {}.", self.reference))
+            }
         };
         vec![
             (AutoscalerCondition::ScalingActive.as_str(), Some(active)),

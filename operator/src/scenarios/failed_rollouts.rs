@@ -33,7 +33,7 @@ fn growth_goes_to_the_working_spec_and_the_broken_one_holds_one_pod_across_resta
             world.run(1);
             assert!(world.status("m").updated_replicas <= 1);
             world.expect("m", Degraded, "True/RolloutFailed", BAD_FLAG);
-            if world.second % restart_every == 0 {
+            if world.second.is_multiple_of(restart_every) {
                 world.restart_operator(&[]);
             }
         }
