@@ -2,6 +2,7 @@
 //! cuts no answer.
 
 use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use axum::http::StatusCode;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_io_timeout::TimeoutWriter;
@@ -50,6 +52,8 @@ impl Default for ConnectionLimits {
 }
 
 /// Binds a port, and logs `listening` with the address, which matters for port 0.
+///
+/// `::` is every address of both families, or of IPv4 on a kernel that has no IPv6.
 pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     // Each connection takes a descriptor, and many container runtimes allow only 1,024 at first.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -57,7 +61,7 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     }
     let bound = async {
         let address = lookup_host((host, port)).await?.next().ok_or(io::ErrorKind::NotFound)?;
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let (socket, address) = open(address)?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
@@ -68,6 +72,22 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     })?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     Ok(listener)
+}
+
+fn open(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
+    if address.is_ipv4() {
+        return Ok((TcpSocket::new_v4()?, address));
+    }
+    match TcpSocket::new_v6() {
+        Ok(socket) => {
+            SockRef::from(&socket).set_only_v6(false)?;
+            Ok((socket, address))
+        }
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+            open((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Serves until `shutdown` is cancelled. It then stops accepting, closes idle connections,

@@ -7,12 +7,9 @@ use weir_sim::history::{HistoryError, Names, Recorder, Series, sum_histograms};
 
 const SCRAPES: u32 = 100;
 
-fn real_scrape(file: &str) -> Option<String> {
-    let Ok(data) = std::env::var("WEIR_TEST_DATA") else {
-        assert!(std::env::var_os("CI").is_none(), "set WEIR_TEST_DATA to the folder of corpus/");
-        return None;
-    };
-    Some(std::fs::read_to_string(format!("{data}/corpus/scrapes/{file}.prom")).unwrap())
+fn real_scrape(file: &str) -> String {
+    let data = std::env::var("WEIR_TEST_DATA").expect("WEIR_TEST_DATA");
+    std::fs::read_to_string(format!("{data}/corpus/scrapes/{file}.prom")).unwrap()
 }
 
 /// A pod that does between any two scrapes all that this one had done.
@@ -56,9 +53,10 @@ fn every_name_is_in_its_engines_table_and_old_names_are_read_too() {
     assert!(spellings.contains_key("vllm:cache_config_info"));
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn a_real_vllm_gives_its_requests_and_their_sizes() {
-    let Some(text) = real_scrape("vllm-0.32-cpu") else { return };
+    let text = real_scrape("vllm-0.32-cpu");
     let (scrape, names) = (Exposition::parse(&text).unwrap(), names(Engine::Vllm));
     let [prompts, outputs] = [names.prompt_buckets[0], names.output_buckets].map(|name| {
         let buckets =
@@ -81,9 +79,10 @@ fn a_real_vllm_gives_its_requests_and_their_sizes() {
     assert!((2.0..6.0).contains(&long), "{long}");
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn a_vllm_of_2024_gives_its_traffic_and_lacks_steps() {
-    let Some(text) = real_scrape("vllm-2024-08-kubeai") else { return };
+    let text = real_scrape("vllm-2024-08-kubeai");
     let history = recorded(names(Engine::Vllm), &Exposition::parse(&text).unwrap());
     let history = history.finish().unwrap();
     assert_eq!(history.missing_steps, Some("vllm:iteration_tokens_total_count"));
@@ -94,9 +93,10 @@ fn a_vllm_of_2024_gives_its_traffic_and_lacks_steps() {
     assert!(prompts.abs_diff(90 * SCRAPES) < 2 * SCRAPES, "{prompts}");
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn sglangs_excerpt_lacks_only_the_count_of_requests() {
-    let Some(text) = real_scrape("sglang-docs-excerpt") else { return };
+    let text = real_scrape("sglang-docs-excerpt");
     let history = recorded(names(Engine::Sglang), &Exposition::parse(&text).unwrap()).finish();
     let missing = HistoryError::MissingMetrics(vec!["sglang:num_requests_total".to_owned()]);
     assert_eq!(history.err(), Some(missing));

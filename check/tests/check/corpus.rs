@@ -7,17 +7,8 @@ use weir_check::{check_contract, files_under};
 
 use super::*;
 
-fn corpus() -> Option<PathBuf> {
-    let folder = env::var_os("WEIR_TEST_DATA").map(|data| PathBuf::from(data).join("corpus"));
-    if folder.is_none() {
-        assert!(env::var_os("CI").is_none(), "set WEIR_TEST_DATA to the folder that holds corpus/");
-        // Straight to the terminal: the test harness would hide `eprintln!`.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"SKIPPED: WEIR_TEST_DATA is not set\n",
-        );
-    }
-    folder
+fn corpus() -> PathBuf {
+    PathBuf::from(env::var("WEIR_TEST_DATA").expect("WEIR_TEST_DATA")).join("corpus")
 }
 
 fn documents(corpus: &std::path::Path, folder: &str, beginning: &str) -> Vec<Document> {
@@ -36,9 +27,10 @@ fn current_vllms(corpus: &std::path::Path) -> [Schema; 3] {
     [vllm(), saved("vllm-0.32-cpu.prom"), saved("vllm-2026-06-live.prom")]
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn each_files_names_equal_its_expected_list_and_only_known_faults_are_errors() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let mut schemas = Vec::from(Engine::ALL.map(Schema::built_in));
     schemas.extend(current_vllms(&corpus));
     for (folder, prefix) in [("dashboards", ""), ("rules", "rules-"), ("keda", "keda-")] {
@@ -63,9 +55,10 @@ fn each_files_names_equal_its_expected_list_and_only_known_faults_are_errors() {
     }
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn vllms_current_dashboards_pass_against_vllm_and_against_weir() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let dashboards = documents(&corpus, "dashboards", "vllm-0.35");
     for schema in current_vllms(&corpus).into_iter().chain([scraped(&[&scrapes::weir_scrape()])]) {
         let report = check(&dashboards, &schema);
@@ -77,9 +70,10 @@ fn vllms_current_dashboards_pass_against_vllm_and_against_weir() {
     }
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn vllms_old_dashboards_fail_until_fixed_and_only_their_names_change() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let dashboards = documents(&corpus, "dashboards", "vllm-0.11");
     for schema in current_vllms(&corpus) {
         let report = check(&dashboards, &schema);
@@ -99,9 +93,10 @@ fn vllms_old_dashboards_fail_until_fixed_and_only_their_names_change() {
     }
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn every_real_scrape_keeps_its_engines_contract() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for entry in fs::read_dir(corpus.join("scrapes")).unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         let engine = name.split('-').next().unwrap().parse().unwrap();

@@ -8,7 +8,7 @@ use weir_metrics::catalogue::PROCESSES;
 
 use crate::checkpoint::{tiny, tiny_with_nan_for};
 use crate::client::{COMPLETIONS, Scrape, events, joined, refusal};
-use crate::process::{Engine, skip};
+use crate::process::Engine;
 
 fn samples(scrape: &Scrape) -> impl Iterator<Item = (&str, &str)> {
     scrape
@@ -150,11 +150,10 @@ async fn a_nan_in_the_weights_fails_only_the_requests_that_touch_it_each_counted
     assert_eq!(alone["choices"][0]["token_ids"], json!(Vec::from_iter(beside)));
 }
 
+#[weir_test_needs::needs_data]
 #[tokio::test]
 async fn every_series_that_vllms_own_dashboards_query_is_there() {
-    let Some(data) = std::env::var_os("WEIR_TEST_DATA") else {
-        return skip("set WEIR_TEST_DATA to the folder that holds corpus/");
-    };
+    let data = std::env::var("WEIR_TEST_DATA").expect("WEIR_TEST_DATA");
     let scrape = Engine::start(tiny(), "--served-model-name m").await.scrape().await;
     for dashboard in ["grafana", "performance", "query", "perses-performance", "perses-query"] {
         let list = Path::new(&data).join(format!("corpus/expected/vllm-0.35.0-{dashboard}.txt"));

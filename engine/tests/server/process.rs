@@ -88,11 +88,3 @@ impl Deref for Engine {
         &self.client
     }
 }
-
-/// For a test whose input is missing: loud, and in CI a failure.
-pub(crate) fn skip(why: &str) {
-    use std::io::Write;
-    assert!(std::env::var_os("CI").is_none(), "{why}");
-    // Written past the harness, which hides what a passing test prints.
-    let _ = writeln!(std::io::stderr(), "SKIPPED: {why}");
-}

@@ -7,19 +7,16 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use crate::client::{CHAT, COMPLETIONS, Scrape, refusal};
-use crate::process::{Engine, command, last_words, skip};
+use crate::process::{Engine, command, last_words};
 
 const SMOLLM: &str = "SmolLM2-135M-Instruct";
 
-fn model(name: &str) -> Option<PathBuf> {
+fn model(name: &str) -> PathBuf {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let weir = variable("WEIR_CACHE").or_else(|| Some(cache?.join("weir")));
     let folder = weir.map(|weir| weir.join("models").join(name)).filter(|folder| folder.is_dir());
-    if folder.is_none() {
-        skip(&format!("{name} is missing; run scripts/install.sh chat-model embedding-model"));
-    }
-    folder
+    folder.unwrap_or_else(|| panic!("{name} is missing: run `make test-rust`"))
 }
 
 fn cases(fixture: &str) -> Vec<Value> {
@@ -47,9 +44,10 @@ async fn assert_greedy_together(engine: &Engine) -> Scrape {
     engine.scrape().await
 }
 
+#[weir_test_needs::needs_downloads]
 #[tokio::test]
 async fn in_f32_greedy_tokens_equal_transformers_batched_and_then_alone_from_text() {
-    let Some(model) = model(SMOLLM) else { return };
+    let model = model(SMOLLM);
     let engine = Engine::start(model, "--dtype float32").await;
     let scrape = assert_greedy_together(&engine).await;
     assert!(scrape.value("weir_steps_total") < scrape.value("vllm:generation_tokens_total") / 2.0);
@@ -70,27 +68,30 @@ async fn in_f32_greedy_tokens_equal_transformers_batched_and_then_alone_from_tex
     assert!(engine.scrape().await.value("vllm:prefix_cache_hits_total") > 100.0);
 }
 
+#[weir_test_needs::needs_downloads]
 #[tokio::test]
 async fn in_f32_greedy_tokens_equal_transformers_with_prefill_in_chunks() {
-    let Some(model) = model(SMOLLM) else { return };
+    let model = model(SMOLLM);
     let flags = "--dtype float32 --max-num-batched-tokens 15 --no-enable-prefix-caching";
     let scrape = assert_greedy_together(&Engine::start(model, flags).await).await;
     assert_eq!(scrape.value("te_batch_next_tokens_bucket 16"), scrape.value("weir_steps_total"));
 }
 
+#[weir_test_needs::needs_downloads]
 #[tokio::test]
 async fn in_f32_greedy_tokens_equal_transformers_under_preemption() {
-    let Some(model) = model(SMOLLM) else { return };
+    let model = model(SMOLLM);
     let engine = Engine::start(model, "--dtype float32 --kv-cache-tokens 224").await;
     let scrape = assert_greedy_together(&engine).await;
     assert!(scrape.value("vllm:num_preemptions_total") >= 3.0);
     scrape.assert_idle();
 }
 
+#[weir_test_needs::needs_downloads]
 #[tokio::test]
 async fn embeddings_match_sentence_transformers_in_both_encodings() {
     const EMBEDDINGS: &str = "/v1/embeddings";
-    let Some(model) = model("all-MiniLM-L6-v2") else { return };
+    let model = model("all-MiniLM-L6-v2");
     let line = last_words(command(&model, "--device cuda")).await;
     assert!(line.contains("--device cuda is not supported for embedding models"), "{line}");
 

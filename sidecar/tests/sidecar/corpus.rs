@@ -4,17 +4,10 @@ use weir_check::check_contract;
 use weir_engines::{Adapter, AssumedLengths, Engine};
 use weir_metrics::exposition::Exposition;
 
+#[weir_test_needs::needs_data]
 #[test]
 fn real_scrapes_of_old_and_new_engines_give_readings() {
-    let Ok(data) = env::var("WEIR_TEST_DATA") else {
-        assert!(env::var_os("CI").is_none(), "set WEIR_TEST_DATA to the folder that holds corpus/");
-        // Straight to the terminal: the test harness would hide `eprintln!`.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"SKIPPED: WEIR_TEST_DATA is not set\n",
-        );
-        return;
-    };
+    let data = env::var("WEIR_TEST_DATA").expect("WEIR_TEST_DATA");
     // Each file's queue, capacity, running requests and generated tokens.
     for (name, expected) in [
         ("vllm-0.32-cpu", (0.0, Some(93184.0), 0.0, 5457.0)),

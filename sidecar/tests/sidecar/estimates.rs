@@ -110,10 +110,10 @@ async fn without_a_reading_the_gauges_are_absent_and_until_then_dashboards_may_u
     sidecar.load_when(|load| load.reading.is_some() && load.dashboard_faults.is_empty()).await;
 }
 
+#[weir_test_needs::needs_data]
 #[tokio::test]
 async fn a_saved_vllm_scrape_with_waiting_requests_gets_the_three_gauges() {
-    // The corpus test says so when the folder is missing.
-    let Ok(data) = env::var("WEIR_TEST_DATA") else { return };
+    let data = env::var("WEIR_TEST_DATA").expect("WEIR_TEST_DATA");
     let body =
         fs::read_to_string(format!("{data}/corpus/scrapes/vllm-2024-08-kubeai.prom")).unwrap();
     let text = served(&FakeEngine::serving(&body).await, "vllm").await;

@@ -15,22 +15,15 @@ use crate::traffic::weir;
 const LLAMA: &str = "Llama-3.1-8B";
 const QWEN: &str = "Qwen3-30B-A3B-Instruct-2507";
 
-fn recorded(run: &str, part: &str) -> Option<String> {
-    let Ok(data) = std::env::var("WEIR_TEST_DATA") else {
-        assert!(std::env::var_os("CI").is_none(), "set WEIR_TEST_DATA to the folder of traces/");
-        // Straight to the terminal: the test harness would hide `eprintln!`.
-        _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"SKIPPED: WEIR_TEST_DATA is not set\n",
-        );
-        return None;
-    };
-    Some(std::fs::read_to_string(format!("{data}/traces/real-gpu/{run}-{part}")).unwrap())
+fn recorded(run: &str, part: &str) -> String {
+    let data = std::env::var("WEIR_TEST_DATA").expect("WEIR_TEST_DATA");
+    std::fs::read_to_string(format!("{data}/traces/real-gpu/{run}-{part}")).unwrap()
 }
 
+#[weir_test_needs::needs_data]
 #[test]
 fn the_simulator_replays_the_llama_run_to_within_a_tenth_of_its_p95() {
-    let Some(text) = recorded(LLAMA, "requests.jsonl") else { return };
+    let text = recorded(LLAMA, "requests.jsonl");
     let rows = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let (requests, mut waits): (Vec<_>, Vec<_>) = rows
         .map(|row| {
@@ -64,10 +57,11 @@ fn the_simulator_replays_the_llama_run_to_within_a_tenth_of_its_p95() {
 
 /// What the meter learns is what a token costs a full replica. So at those prices, each second in
 /// which requests waited must come to one replica. Nothing was recorded of the KV cache.
+#[weir_test_needs::needs_data]
 #[test]
 fn the_meter_reads_each_overloaded_stretch_as_one_full_replica() {
     for run in [LLAMA, QWEN] {
-        let Some(text) = recorded(run, "timeseries.csv") else { return };
+        let text = recorded(run, "timeseries.csv");
         let mut adapter = Adapter::new(Engine::Vllm, AssumedLengths::default());
         let mut scaler = Scaler::new(Learned::default());
         let (mut prompt, mut generated, mut waited) = (0.0, 0.0, 0.0);

@@ -1,6 +1,5 @@
 //! The models against what `fixtures/generate.py` recorded from transformers.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -36,15 +35,8 @@ fn assert_logits_match(folder: &Path, expected: &Path) {
 }
 
 /// A model in the Hugging Face cache, where `make test` puts it.
-fn downloaded(name: &str) -> Option<PathBuf> {
-    let folder = hub_cache::snapshot(name);
-    if folder.is_none() {
-        assert!(env::var_os("CI").is_none(), "{name} is not in the Hugging Face cache");
-        // Not `eprintln!`, which the test harness hides.
-        let notice = format!("SKIPPED: {name} is not downloaded; `make test` fetches it\n");
-        std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
-    }
-    folder
+fn downloaded(name: &str) -> PathBuf {
+    hub_cache::snapshot(name).unwrap_or_else(|| panic!("{name} is not in the Hugging Face cache"))
 }
 
 #[test]
@@ -63,9 +55,10 @@ fn every_architecture_gives_the_logits_of_transformers() {
     }
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn smollm2_gives_the_logits_of_transformers() {
-    let Some(folder) = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct") else { return };
+    let folder = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct");
     assert_logits_match(&folder, &fixture("smollm2-logits.json"));
 }
 
@@ -97,6 +90,7 @@ fn a_sliding_window_caps_the_context_only_when_it_is_used() {
     assert_eq!(DecoderConfig::from_value(qwen).unwrap().max_context, 128);
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn minilm_gives_the_embeddings_of_sentence_transformers() {
     #[derive(Deserialize)]
@@ -105,7 +99,7 @@ fn minilm_gives_the_embeddings_of_sentence_transformers() {
         embedding: Vec<f32>,
     }
 
-    let Some(folder) = downloaded("sentence-transformers/all-MiniLM-L6-v2") else { return };
+    let folder = downloaded("sentence-transformers/all-MiniLM-L6-v2");
     let cases = read_json(&fixture("minilm-embeddings.json"))["cases"].take();
     let cases: Vec<Case> = serde_json::from_value(cases).unwrap();
     assert!(Encoder::recognises(&folder).unwrap());

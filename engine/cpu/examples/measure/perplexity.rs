@@ -70,8 +70,6 @@ fn surprise(logits: &[f32], token: u32) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     const TEXT: &str = "A weir is a low wall built across a river. Unlike a dam, it is meant to be \
@@ -89,16 +87,10 @@ mod tests {
         turns back on itself and can hold a swimmer under, which is why canoeists are told to \
         land well above it and carry their boats around.";
 
+    #[weir_test_needs::needs_downloads]
     #[test]
     fn int8_raises_the_perplexity_of_smollm2_by_under_two_percent() {
-        let model = match Model::find("HuggingFaceTB/SmolLM2-135M-Instruct") {
-            Ok(model) => model,
-            Err(error) => {
-                assert!(std::env::var_os("CI").is_none(), "{error}");
-                // Not `eprintln!`, which the test harness hides.
-                return writeln!(std::io::stderr(), "SKIPPED: {error}").unwrap();
-            }
-        };
+        let model = Model::find("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
         let tokens = tokenize(&model, TEXT).unwrap();
         let [bf16, int8] = [Precision::Bf16, Precision::Int8]
             .map(|precision| perplexity(&model, precision, &tokens).unwrap());

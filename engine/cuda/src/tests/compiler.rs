@@ -5,12 +5,12 @@ use std::fs;
 
 use weir_compute::Dtype;
 
-use super::{nvrtc_or_skip, shim};
-use crate::gpu::compile::cached;
+use super::shim;
+use crate::gpu::compile::{Compiler, cached};
 use crate::kernel::{Kernel, Variant};
 
 fn assert_compiles_without_spills(architecture: i32) {
-    let Some(compiler) = nvrtc_or_skip() else { return };
+    let compiler = Compiler::find().unwrap();
     for (dtype, head_dim) in [(Dtype::Bf16, 128), (Dtype::F16, 128), (Dtype::Bf16, 64)] {
         let source = Variant::new(dtype, head_dim).unwrap().source();
         let log = compiler.compile(&source, architecture).unwrap().log;
@@ -28,11 +28,13 @@ fn assert_compiles_without_spills(architecture: i32) {
     }
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn every_kernel_compiles_for_sm_80_without_spills() {
     assert_compiles_without_spills(80);
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn every_kernel_compiles_for_sm_90_without_spills() {
     assert_compiles_without_spills(90);
@@ -45,9 +47,10 @@ fn the_list_of_kernels_is_complete_and_in_order() {
     assert!(Kernel::ALL.iter().enumerate().all(|(index, &kernel)| kernel as usize == index));
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_card_newer_than_the_compiler_gets_the_first_code_of_its_generation() {
-    let Some(compiler) = nvrtc_or_skip() else { return };
+    let compiler = Compiler::find().unwrap();
     assert_eq!(compiler.architecture_for(86).unwrap(), 86);
     assert_eq!(compiler.architecture_for(95).unwrap(), 90);
     // NVRTC 12.8 knows a Tegra's 10.1, but not a B300's 10.3.
@@ -55,9 +58,10 @@ fn a_card_newer_than_the_compiler_gets_the_first_code_of_its_generation() {
     assert!(compiler.architecture_for(990).unwrap_err().to_string().contains("sm_990"));
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_compile_error_is_one_line_that_names_its_place() {
-    let Some(compiler) = nvrtc_or_skip() else { return };
+    let compiler = Compiler::find().unwrap();
     let source = Variant::new(Dtype::F16, 16).unwrap().source_from([("odd.cu", "\nnonsense")]);
     let error = compiler.compile(&source, 80).err().unwrap().to_string();
     assert!(error.contains("odd.cu(2)") && !error.contains('\n'), "{error}");

@@ -8,7 +8,7 @@ use std::{env, thread};
 
 use weir_compute::{Backend, Batch, Rows};
 
-use super::{announce_skip, nvrtc_or_skip, shim, small_case, variant_of};
+use super::{shim, small_case, variant_of};
 use crate::device::{Device, Memory};
 use crate::gpu::Gpu;
 use crate::{Cuda, check, is_present};
@@ -24,16 +24,13 @@ fn with_fake_driver(settings: &[(&str, &str)], test: impl FnOnce()) {
     if env::var_os("FAKE_DRIVER_LOADED").is_some() {
         return test();
     }
-    if nvrtc_or_skip().is_none() {
-        return;
-    }
     let folder = tempfile::tempdir().unwrap();
     for name in ["libcuda.so", "libcublas.so"] {
         symlink(&*FAKE_DRIVER, folder.path().join(name)).unwrap();
     }
     let usual = env::var("LD_LIBRARY_PATH").unwrap_or_default();
     let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+        .args(["--exact", thread::current().name().unwrap(), "--nocapture", "--include-ignored"])
         .env("LD_LIBRARY_PATH", format!("{}:{usual}", folder.path().display()))
         .env("XDG_CACHE_HOME", shim::cache_folder())
         .env("FAKE_DRIVER_LOADED", "1")
@@ -53,6 +50,7 @@ fn assert_refused_with(words: &str) {
     assert!(error.contains(words) && !error.contains('\n'), "{error}");
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_model_opened_on_one_thread_runs_on_another_and_releases_everything() {
     with_fake_driver(&[], || {
@@ -63,6 +61,7 @@ fn a_model_opened_on_one_thread_runs_on_another_and_releases_everything() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_copy_larger_than_the_pinned_pages_arrives_whole() {
     with_fake_driver(&[], || {
@@ -75,6 +74,7 @@ fn a_copy_larger_than_the_pinned_pages_arrives_whole() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_fault_on_the_card_fails_its_step_and_every_later_one() {
     with_fake_driver(&[("FAKE_FAILING_REPLAY", "1")], || {
@@ -93,6 +93,7 @@ fn a_fault_on_the_card_fails_its_step_and_every_later_one() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn running_out_of_memory_says_how_much_there_is() {
     with_fake_driver(&[("FAKE_MEMORY_MIB", "100")], || {
@@ -102,6 +103,7 @@ fn running_out_of_memory_says_how_much_there_is() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_card_older_than_ampere_is_refused() {
     with_fake_driver(&[("FAKE_CAPABILITY", "75")], || {
@@ -109,11 +111,13 @@ fn a_card_older_than_ampere_is_refused() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_driver_older_than_cuda_12_is_refused() {
     with_fake_driver(&[("FAKE_DRIVER", "11080")], || assert_refused_with("supports CUDA 11.8"));
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_library_older_than_cuda_12_is_refused() {
     with_fake_driver(&[("FAKE_CUBLAS", "11")], || {
@@ -121,6 +125,7 @@ fn a_library_older_than_cuda_12_is_refused() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_library_newer_than_the_driver_is_refused_with_the_version_that_fits() {
     with_fake_driver(&[("FAKE_DRIVER", "12080"), ("FAKE_CUBLAS", "13")], || {
@@ -128,6 +133,7 @@ fn a_library_newer_than_the_driver_is_refused_with_the_version_that_fits() {
     });
 }
 
+#[weir_test_needs::needs_downloads]
 #[test]
 fn a_driver_with_no_card_is_refused() {
     with_fake_driver(&[("FAKE_CARDS", "0")], || {
@@ -136,12 +142,9 @@ fn a_driver_with_no_card_is_refused() {
     });
 }
 
+#[weir_test_needs::needs_no_gpu]
 #[test]
 fn a_machine_with_no_driver_is_refused() {
-    // SAFETY: this only tries to load the library.
-    if unsafe { cudarc::driver::sys::is_culib_present() } {
-        return announce_skip("this machine has a driver");
-    }
     assert!(!is_present());
     assert_refused_with("no NVIDIA driver was found");
 }

@@ -5,11 +5,11 @@ use rand::{Rng, SeedableRng};
 use weir_compute::{Adjustment, Backend, DecoderConfig, Dtype, Heads, SampleRow, sample_row};
 
 use super::host::Host;
-use super::{announce_skip, shim, small_case, variant_of};
+use super::{shim, small_case, variant_of};
 use crate::benchmark::{self, Workload};
 use crate::check::{self, Case, model::small_model};
 use crate::self_test::{full_size, llama_8b};
-use crate::{Cuda, is_present, self_test};
+use crate::{Cuda, self_test};
 
 const H100_MULTIPROCESSORS: usize = 132;
 /// A GPU rounds a little differently, and a sound one must not be refused.
@@ -158,10 +158,8 @@ fn assert_positive(name: &str, figure: &serde_json::Value) {
     }
 }
 
+#[weir_test_needs::needs_gpu]
 #[test]
 fn a_real_gpu_passes_the_self_test() {
-    if !is_present() {
-        return announce_skip("there is no GPU");
-    }
     println!("{}", self_test().unwrap());
 }
