@@ -30,6 +30,10 @@ autoscalers:
 # no gpuPool draws on "default".
 gpuBudgets: {}
 
+# Name no user or group in any pod, Models' included, because the cluster assigns them. Set it on
+# OpenShift. Elsewhere, other engines' images would be refused for starting as root.
+assignedUsers: false
+
 # For each Model's status.url.
 clusterDomain: cluster.local
 
@@ -63,6 +67,8 @@ gateway:
   service:
     type: ClusterIP
     port: 8000
+    # PreferDualStack gives it an address of each family. The cluster's primary one by default.
+    ipFamilyPolicy: ""
     annotations: {}
   resources:
     requests: {cpu: 100m, memory: 64Mi}

@@ -18,6 +18,9 @@ pub const MANAGED_BY: &str = "weir";
 pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=weir,weir.dev/model";
 /// On a Model: holds its fleet at this many replicas.
 pub const PAUSED_REPLICAS_ANNOTATION: &str = "weir.dev/paused-replicas";
+/// On a pod, or a pod template: the resource that its GPUs are, if not [`DEFAULT_GPU_RESOURCE`].
+pub const GPU_RESOURCE_ANNOTATION: &str = "weir.dev/gpu-resource";
+pub const DEFAULT_GPU_RESOURCE: &str = "nvidia.com/gpu";
 
 pub const ENGINE_CONTAINER: &str = "engine";
 pub const SIDECAR_CONTAINER: &str = "sidecar";

@@ -7,11 +7,12 @@ use std::str::FromStr;
 pub(crate) const SOURCE_RULE: &str = concat!(
     "(self.matches('^hf://[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*",
     "(@[A-Za-z0-9_][A-Za-z0-9_./-]*)?$')",
-    " || self.matches('^pvc://[a-z0-9][a-z0-9.-]*(/[A-Za-z0-9_.][A-Za-z0-9_.+=@-]*)*/?$'))",
+    " || self.matches('^pvc://[a-z0-9][a-z0-9.-]*(/[A-Za-z0-9_.][A-Za-z0-9_.+=@-]*)*/?$')",
+    " || self.matches('^file://(/[A-Za-z0-9_.][A-Za-z0-9_.+=@-]*)+/?$'))",
     " && !self.contains('..')",
 );
-pub(crate) const SOURCE_FORMS: &str =
-    "must be hf://owner/name[@revision] or pvc://claim/path, with no '..' and no spaces";
+pub(crate) const SOURCE_FORMS: &str = "must be hf://owner/name[@revision], pvc://claim/path or \
+                                       file:///path, with no '..' and no spaces";
 
 /// A parsed `spec.source`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,11 @@ pub enum Source {
     Volume {
         claim: String,
         /// Relative to the volume's root, and empty for the root itself.
+        path: String,
+    },
+    /// Already in the engine's container, or put there by the user's `podTemplate`.
+    File {
+        /// Absolute, with no slash at the end.
         path: String,
     },
 }
@@ -40,6 +46,7 @@ impl FromStr for Source {
             _ if text.contains("..") => None,
             Some(("hf", rest)) => hub(rest),
             Some(("pvc", rest)) => volume(rest),
+            Some(("file", rest)) => file(rest),
             _ => None,
         };
         source.ok_or_else(|| InvalidSource(text.to_owned()))
@@ -62,9 +69,17 @@ fn hub(text: &str) -> Option<Source> {
 fn volume(text: &str) -> Option<Source> {
     let text = text.strip_suffix('/').unwrap_or(text);
     let (claim, path) = text.split_once('/').unwrap_or((text, ""));
-    let valid =
-        is_part(claim, "") && (path.is_empty() || path.split('/').all(|p| is_part(p, "+=@")));
+    let valid = is_part(claim, "") && (path.is_empty() || is_relative_path(path));
     valid.then(|| Source::Volume { claim: claim.to_owned(), path: path.to_owned() })
+}
+
+fn file(text: &str) -> Option<Source> {
+    let path = text.strip_suffix('/').unwrap_or(text);
+    is_relative_path(path.strip_prefix('/')?).then(|| Source::File { path: path.to_owned() })
+}
+
+fn is_relative_path(path: &str) -> bool {
+    path.split('/').all(|part| is_part(part, "+=@"))
 }
 
 fn is_part(part: &str, also_allowed: &str) -> bool {
@@ -107,6 +122,10 @@ mod tests {
             "hf://a/b/c",
             "hf://name",
             "s3://bucket/key",
+            "file://weights/llama",
+            "file:///",
+            "file:///weights/../etc",
+            "file:///$(HF_TOKEN)",
             "",
         ] {
             assert!(text.parse::<Source>().is_err(), "{text}");

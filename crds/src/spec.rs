@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::source::{SOURCE_FORMS, SOURCE_RULE};
-use crate::{Autoscaling, DurationText, ModelStatus};
+use crate::{Autoscaling, DEFAULT_GPU_RESOURCE, DurationText, ModelStatus};
 
 /// The model to serve, how to run it, and how many replicas it may have.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,9 +55,15 @@ use crate::{Autoscaling, DurationText, ModelStatus};
         "fieldPath": ".gpuPool",
         "message": "gpuPool needs gpus of at least 1",
     },
+    {
+        "rule": "!has(self.gpuResource) || (has(self.gpus) && self.gpus > 0)",
+        "fieldPath": ".gpuResource",
+        "message": "gpuResource needs gpus of at least 1",
+    },
 ]))]
 pub struct ModelSpec {
-    /// Where the weights are: `hf://owner/name[@revision]` or `pvc://claim/path`.
+    /// Where the weights are: `hf://owner/name[@revision]`, `pvc://claim/path`, or `file:///path`
+    /// in the engine's container, which `podTemplate` fills.
     #[schemars(
         length(max = 512),
         extend("x-kubernetes-validations" = [{"rule": SOURCE_RULE, "message": SOURCE_FORMS}])
@@ -68,10 +74,19 @@ pub struct ModelSpec {
     #[serde(default)]
     pub engine: Engine,
 
-    /// NVIDIA GPUs for each replica. Without any, the engine runs on the CPU.
+    /// GPUs for each replica. Without any, the engine runs on the CPU.
     #[serde(default)]
     #[schemars(range(min = 0, max = 64))]
     pub gpus: i32,
+
+    /// What `gpus` counts, such as `nvidia.com/mig-3g.40gb` or `amd.com/gpu`; `nvidia.com/gpu` by
+    /// default. Another maker's cards also need an `engine.image` that is built for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 253),
+        pattern("^[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$")
+    )]
+    pub gpu_resource: Option<String>,
 
     /// CPU and memory for the engine's container.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -149,6 +164,12 @@ pub struct ModelSpec {
     /// Scale on tokens in queue, between these limits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub autoscaling: Option<Autoscaling>,
+}
+
+impl ModelSpec {
+    pub fn gpu_resource(&self) -> &str {
+        self.gpu_resource.as_deref().unwrap_or(DEFAULT_GPU_RESOURCE)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

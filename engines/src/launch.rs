@@ -1,5 +1,7 @@
 //! How an engine is started and stopped.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use crate::Limits;
 
 /// What a Model asks of each replica.
@@ -26,6 +28,8 @@ pub struct Launch {
     pub env: &'static [(&'static str, &'static str)],
     /// PyTorch passes tensors through /dev/shm, and compiles kernels beside its own files.
     pub uses_pytorch: bool,
+    /// No other user can start its default image.
+    pub image_needs_root: bool,
     /// It finishes its requests on SIGTERM. One that aborts them must be idle before it gets it.
     pub drains_itself: bool,
     /// Its images are released with Weir, so their names lack a registry and a tag.
@@ -48,8 +52,16 @@ pub struct Launch {
     pub(crate) args: &'static [&'static str],
     pub(crate) cpu_args: &'static [&'static str],
     pub(crate) gpu_args: &'static [&'static str],
+    pub(crate) cpu_memory: Option<MemoryBound>,
     /// Why it cannot run such a replica.
     pub(crate) refusal: fn(&Replica<'_>) -> Option<&'static str>,
+}
+
+/// For an engine that takes most of the machine's memory when it runs on the CPU.
+pub(crate) struct MemoryBound {
+    pub(crate) variable: (&'static str, &'static str),
+    /// The flags with which a user sets a bound of their own.
+    pub(crate) flags: &'static [&'static str],
 }
 
 pub(crate) enum ServedNames {
@@ -65,6 +77,7 @@ impl Launch {
         command: &[],
         env: &[],
         uses_pytorch: false,
+        image_needs_root: false,
         drains_itself: false,
         has_weir_images: false,
         metrics_flag: None,
@@ -81,6 +94,7 @@ impl Launch {
         args: &[],
         cpu_args: &[],
         gpu_args: &[],
+        cpu_memory: None,
         refusal: |_| None,
     };
 
@@ -94,8 +108,23 @@ impl Launch {
         gpus == 0 && !self.cpu_args.is_empty()
     }
 
-    /// Ours first, then the user's. An error is a sentence that says what to change.
+    /// The variable that bounds its memory on the CPU, unless it needs none with these `args`.
+    pub fn cpu_memory_bound(&self, args: &[String]) -> Option<(&'static str, &'static str)> {
+        let bound = self.cpu_memory.as_ref()?;
+        bound.flags.iter().all(|flag| values(args, flag).is_empty()).then_some(bound.variable)
+    }
+
+    /// [`Self::args_on`] every IPv4 address.
     pub fn args(&self, replica: &Replica<'_>) -> Result<Vec<String>, &'static str> {
+        self.args_on(Ipv4Addr::UNSPECIFIED.into(), replica)
+    }
+
+    /// Ours first, then the user's. An error is a sentence that says what to change.
+    pub fn args_on(
+        &self,
+        host: IpAddr,
+        replica: &Replica<'_>,
+    ) -> Result<Vec<String>, &'static str> {
         if let Some(refusal) = (self.refusal)(replica) {
             return Err(refusal);
         }
@@ -105,7 +134,12 @@ impl Launch {
             );
         }
         let mut args = self.weights_args(replica.weights)?;
-        args.extend(owned(&[self.host_flag, "0.0.0.0", "--port", &replica.port.to_string()]));
+        args.extend(owned(&[
+            self.host_flag,
+            &host.to_string(),
+            "--port",
+            &replica.port.to_string(),
+        ]));
         match (&self.served_names, replica.served_names) {
             (ServedNames::All(flag), names) => args.extend([&owned(&[flag]), names].concat()),
             (ServedNames::First(flag), [name, ..]) => args.extend(owned(&[flag, name])),

@@ -24,6 +24,8 @@ pub(crate) const DEFINITION: Definition = Definition {
     sizes: None,
     launch: Launch {
         uses_pytorch: true,
+        // Its Python is in /root: https://github.com/huggingface/text-generation-inference/issues/3082
+        image_needs_root: true,
         gpu_image: "ghcr.io/huggingface/text-generation-inference:3.3.6",
         hub_flag: "--model-id",
         path_flag: "--model-id",

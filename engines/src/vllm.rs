@@ -7,6 +7,7 @@ use weir_metrics::{CostCounters, Reading, TokenCounters};
 
 use crate::averages::Averages;
 use crate::interval::{Interval, Read, counter_set, sharing_a_step, side_by_side};
+use crate::launch::MemoryBound;
 use crate::names::{Dialect, Presence, Retired};
 use crate::row::{Labels, Row, counters, expand, gauges, histograms};
 use crate::{Definition, Launch, Scrape};
@@ -40,6 +41,10 @@ pub(crate) const DEFINITION: Definition = Definition {
         ],
         max_sequences_flag: Some("--max-num-seqs"),
         batch_tokens_flag: Some("--max-num-batched-tokens"),
+        cpu_memory: Some(MemoryBound {
+            variable: ("VLLM_CPU_KVCACHE_SPACE", "4"), // GiB
+            flags: &["--kv-cache-memory-bytes", "--gpu-memory-utilization"],
+        }),
         ..Launch::USUAL
     },
     admits: false,

@@ -1,11 +1,13 @@
-# cpu.yaml: 86dc716e f0a9a05a 02f1577d
-# embeddings.yaml: 2f2890df f7b70be3 dfa4e15d
-# gpu.yaml: b645d1f7 d49d1a6f 0ce0eddd
-# llama-cpp.yaml: b67b16eb f260c5bf ddebbba5
-# scale-to-zero.yaml: a3fb32a2 c6d751a9 b0bd365b
-# schedule.yaml: 20dc9a6d f7f0aeba 6d615418
-# vllm.yaml: 0dc8f4af a91f6648 6785ebcb
-# volume.yaml: 74e8cc5d 8b09a9a5 da4f89d3
+# cpu.yaml: 86dc716e f0a9a05a 257218d5
+# embeddings.yaml: 2f2890df f7b70be3 7ffddfe8
+# gpu.yaml: b645d1f7 d49d1a6f c967b120
+# llama-cpp.yaml: b67b16eb f260c5bf a8c97d07
+# oci-image.yaml: 54dfa90a e3377483 c8fa6f1b
+# s3.yaml: a5e909da eb25352b 1be43cb8
+# scale-to-zero.yaml: a3fb32a2 c6d751a9 7a509efa
+# schedule.yaml: 20dc9a6d f7f0aeba 0a998403
+# vllm.yaml: 0dc8f4af a91f6648 1b5d5648
+# volume.yaml: 74e8cc5d 8b09a9a5 2c85c0c0
 ---
 apiVersion: v1
 kind: Service
@@ -65,7 +67,7 @@ metadata:
     weir.dev/model: m
   annotations:
     weir.dev/model-name: m
-    weir.dev/digest: e19672a6
+    weir.dev/digest: cd9b1cbf
   ownerReferences:
   - apiVersion: weir.dev/v1alpha1
     controller: true
@@ -116,6 +118,7 @@ spec:
           requests:
             cpu: 100m
             memory: 256Mi
+            ephemeral-storage: 1Gi
         volumeMounts:
         - name: cache
           mountPath: /cache
@@ -206,17 +209,25 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/managed-by: weir
+            weir.dev/model: m
     metadata:
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: cache,tmp
         weir.dev/model-name: m
-        weir.dev/digest: c579d618
+        weir.dev/digest: e64dfb11
       labels:
         app.kubernetes.io/managed-by: weir
         weir.dev/model: m

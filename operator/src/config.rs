@@ -1,11 +1,12 @@
 //! What an installation decides: images, budgets, and where to look.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use kube::api::{ApiResource, GroupVersionKind};
 use weir_crds::{ENGINE_PORT, ModelKey, ModelSpec, PodDefaults, ScaleTargetRef, child_name};
 
-use crate::manifests::{Version, default_engine_image};
+use crate::manifests::{Installation, Platform, Version, default_engine_image};
 
 /// The budget of a Model that has GPUs and names no pool.
 const DEFAULT_POOL: &str = "default";
@@ -61,6 +62,14 @@ pub(crate) struct Config {
     /// How Weir's containers in a Model's pods write their logs
     #[arg(long, default_value = "text", value_parser = ["text", "json"])]
     pub(crate) pod_log_format: String,
+
+    /// The operator's own address, in whose family a Model's pods listen [default: IPv4]
+    #[arg(long, env = "POD_IP")]
+    pod_ip: Option<IpAddr>,
+
+    /// Name no user in a Model's pods, because the cluster assigns one, as OpenShift does
+    #[arg(long)]
+    assigned_users: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -80,14 +89,19 @@ impl Config {
         Some(ApiResource::from_gvk_with_plural(&kind, &allowed.resource))
     }
 
-    pub(crate) fn pod_defaults(&self, spec: &ModelSpec) -> PodDefaults {
+    pub(crate) fn pod_defaults(&self, spec: &ModelSpec) -> Installation {
         let ours = |name: &str| format!("{}/{name}:{}", self.image_registry, self.image_tag);
-        PodDefaults {
+        let defaults = PodDefaults {
             engine_image: default_engine_image(spec, ours),
             sidecar_image: ours("weir"),
             image_pull_policy: self.image_pull_policy.clone(),
             log_format: self.pod_log_format.clone(),
             template_version: Version::LATEST.number(),
+        };
+        let is_ipv6 = self.pod_ip.is_some_and(|ip| ip.is_ipv6());
+        Installation {
+            defaults,
+            platform: Platform { is_ipv6, assigns_users: self.assigned_users },
         }
     }
 

@@ -6,7 +6,9 @@ mod evictions;
 mod failed_rollout;
 mod merge;
 mod pinning;
+mod platform;
 mod pod;
+mod resources;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -17,7 +19,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use weir_crds::{
     ENGINE_PORT, InvalidSource, MANAGED_BY, MANAGED_BY_LABEL, MODEL_ANNOTATION, MODEL_LABEL, Model,
-    Pinned, PodDefaults, Rollout, child_name, label_value, short_digest,
+    Pinned, Rollout, child_name, label_value, short_digest,
 };
 
 use crate::cluster::ChildKind;
@@ -26,11 +28,11 @@ pub(crate) use evictions::{Evictions, HOLD_LAPSES_AFTER, MODEL_UID_ANNOTATION, h
 pub(crate) use failed_rollout::FailedRollout;
 use pinning::Pin;
 pub(crate) use pinning::{History, LiveTemplate};
+pub(crate) use platform::{Installation, Platform};
 pub(crate) use version::Version;
 
 /// On a child, the digest of its manifest; on a pod, that of its template.
 pub(crate) const DIGEST_ANNOTATION: &str = "weir.dev/digest";
-pub(crate) const GPU_RESOURCE: &str = "nvidia.com/gpu";
 
 /// What is wrong with a spec that the CRD's rules let through.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -58,6 +60,7 @@ pub(crate) struct Blueprint {
     pub(crate) template_digest: String,
     /// The template is a later release's, so the Deployment may be scaled but not applied.
     pub(crate) keeps_deployment: bool,
+    platform: Platform,
     digests: [String; ChildKind::ALL.len()],
 }
 
@@ -66,16 +69,17 @@ impl Blueprint {
     pub(crate) fn new(
         model: &Model,
         history: &History,
-        defaults: PodDefaults,
+        Installation { defaults, platform }: Installation,
     ) -> Result<Self, InvalidSpec> {
-        let (pinned, kept) = match history.pin(model, defaults)? {
+        let (pinned, kept) = match history.pin(model, defaults, platform)? {
             Pin::Render(pinned) => (pinned, None),
             Pin::Keep(pinned, live) => (pinned, Some(live.digest.clone())),
         };
-        let template = pod::template(model, &pinned.defaults)?;
+        let template = pod::template(model, &pinned.defaults, platform)?;
         checks::check(model, &template)?;
         Ok(Self {
             pinned,
+            platform,
             keeps_deployment: kept.is_some(),
             template_digest: kept.unwrap_or_else(|| digest(&template)),
             digests: ChildKind::ALL.map(|kind| digest(&spec(kind, model, &template))),
@@ -88,7 +92,7 @@ impl Blueprint {
 
     /// A Deployment always carries its count: applied without, it would fall back to 1.
     pub(crate) fn manifest(&self, kind: ChildKind, model: &Model, replicas: u32) -> Value {
-        let mut template = pod::template(model, &self.pinned.defaults)
+        let mut template = pod::template(model, &self.pinned.defaults, self.platform)
             .expect("the blueprint was drawn from this generation");
         template["metadata"]["annotations"][DIGEST_ANNOTATION] = json!(self.template_digest);
         let mut spec = spec(kind, model, &template);

@@ -430,9 +430,17 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              gpuResource:
+                description: |-
+                  What `gpus` counts, such as `nvidia.com/mig-3g.40gb` or `amd.com/gpu`; `nvidia.com/gpu` by
+                  default. Another maker's cards also need an `engine.image` that is built for them.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?/[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$
+                type: string
               gpus:
                 default: 0
-                description: NVIDIA GPUs for each replica. Without any, the engine runs on the CPU.
+                description: GPUs for each replica. Without any, the engine runs on the CPU.
                 format: int32
                 maximum: 64.0
                 minimum: 0.0
@@ -598,15 +606,17 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               source:
-                description: "Where the weights are: `hf://owner/name[@revision]` or `pvc://claim/path`."
+                description: |-
+                  Where the weights are: `hf://owner/name[@revision]`, `pvc://claim/path`, or `file:///path`
+                  in the engine's container, which `podTemplate` fills.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
                 - message: >-
-                    must be hf://owner/name[@revision] or pvc://claim/path, with no '..' and no
-                    spaces
+                    must be hf://owner/name[@revision], pvc://claim/path or file:///path, with no
+                    '..' and no spaces
                   rule: >-
-                    (self.matches('^hf://[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*(@[A-Za-z0-9_][A-Za-z0-9_./-]*)?$') || self.matches('^pvc://[a-z0-9][a-z0-9.-]*(/[A-Za-z0-9_.][A-Za-z0-9_.+=@-]*)*/?$')) && !self.contains('..')
+                    (self.matches('^hf://[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_][A-Za-z0-9_.-]*(@[A-Za-z0-9_][A-Za-z0-9_./-]*)?$') || self.matches('^pvc://[a-z0-9][a-z0-9.-]*(/[A-Za-z0-9_.][A-Za-z0-9_.+=@-]*)*/?$') || self.matches('^file://(/[A-Za-z0-9_.][A-Za-z0-9_.+=@-]*)+/?$')) && !self.contains('..')
             required:
             - source
             type: object
@@ -617,6 +627,9 @@ spec:
             - fieldPath: .gpuPool
               message: gpuPool needs gpus of at least 1
               rule: "!has(self.gpuPool) || (has(self.gpus) && self.gpus > 0)"
+            - fieldPath: .gpuResource
+              message: gpuResource needs gpus of at least 1
+              rule: "!has(self.gpuResource) || (has(self.gpus) && self.gpus > 0)"
           status:
             description: |-
               The fleet as the operator last saw it. Gauges are written at most every 5 seconds, and

@@ -62,8 +62,10 @@ topologySpreadConstraints:
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if not .Values.assignedUsers }}
   runAsUser: 65532
   runAsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:

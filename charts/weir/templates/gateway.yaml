@@ -24,7 +24,7 @@ spec:
           {{- include "weir.container" . | nindent 10 }}
           command: [/usr/local/bin/weir-gateway]
           args:
-            - --host=0.0.0.0
+            - "--host=::"
             - --log-format={{ .Values.logFormat }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
@@ -69,6 +69,9 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.gateway.service.type }}
+  {{- with .Values.gateway.service.ipFamilyPolicy }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
   selector:
     {{- include "weir.selector" $gateway | nindent 4 }}
   ports:

@@ -19,7 +19,7 @@ spec:
           {{- include "weir.container" . | nindent 10 }}
           command: [/usr/local/bin/weir-operator]
           args:
-            - --host=0.0.0.0
+            - "--host=::"
             - --lease={{ include "weir.fullname" . }}-operator
             - --cluster-domain={{ .Values.clusterDomain }}
             - --log-format={{ .Values.logFormat }}
@@ -27,6 +27,9 @@ spec:
             - {{ printf "--image-registry=%s" .Values.image.registry | quote }}
             - {{ printf "--image-tag=%s" (include "weir.imageTag" .) | quote }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- if .Values.assignedUsers }}
+            - --assigned-users
+            {{- end }}
             {{- if .Values.gateway.enabled }}
             - --gateway-selector=app.kubernetes.io/name=weir-gateway,app.kubernetes.io/instance={{ .Release.Name }}
             {{- end }}
@@ -47,6 +50,8 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: metrics, containerPort: 9400}
           startupProbe:

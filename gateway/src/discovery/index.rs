@@ -170,7 +170,7 @@ impl Index {
 fn root(model: &Model) -> Option<String> {
     match model.spec.source.parse().ok()? {
         Source::Hub { repository, .. } => Some(repository),
-        Source::Volume { .. } => None,
+        Source::Volume { .. } | Source::File { .. } => None,
     }
 }
 

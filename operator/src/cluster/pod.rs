@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
-use weir_crds::{ENGINE_CONTAINER, Reason};
+use weir_crds::{DEFAULT_GPU_RESOURCE, ENGINE_CONTAINER, GPU_RESOURCE_ANNOTATION, Reason};
 
 use super::{UserPod, crash_log};
-use crate::manifests::{DIGEST_ANNOTATION, GPU_RESOURCE};
+use crate::manifests::DIGEST_ANNOTATION;
 use crate::text::clipped;
 
 pub(crate) const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -92,7 +92,9 @@ impl Pod {
             created: pod.creation_timestamp()?.0,
             phase: phase(pod),
             template: annotation(DIGEST_ANNOTATION).cloned(),
-            gpus: pod.spec.as_ref().map_or(0, gpus),
+            gpus: pod.spec.as_ref().map_or(0, |spec| {
+                gpus(spec, annotation(GPU_RESOURCE_ANNOTATION).map(String::as_str))
+            }),
             deletion_cost: annotation(DELETION_COST_ANNOTATION).and_then(|cost| cost.parse().ok()),
             restarted: containers(pod).any(|container| container.restart_count > 0),
             preparing_since: condition(pod, "PodReadyToStartContainers", "False")
@@ -199,9 +201,10 @@ fn describe_exit(container: &str, exit: &ContainerStateTerminated) -> String {
     }
 }
 
-pub(super) fn gpus(spec: &core::PodSpec) -> u32 {
+pub(super) fn gpus(spec: &core::PodSpec, resource: Option<&str>) -> u32 {
+    let resource = resource.unwrap_or(DEFAULT_GPU_RESOURCE);
     (spec.containers.iter())
-        .filter_map(|container| container.resources.as_ref()?.limits.as_ref()?.get(GPU_RESOURCE))
+        .filter_map(|container| container.resources.as_ref()?.limits.as_ref()?.get(resource))
         .filter_map(|quantity| quantity.0.parse::<u16>().ok())
         .map(u32::from)
         .sum::<u32>()

@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
-use weir_crds::{AUTOSCALER_ANNOTATION, Autoscaler, Model, api_group};
+use weir_crds::{AUTOSCALER_ANNOTATION, Autoscaler, GPU_RESOURCE_ANNOTATION, Model, api_group};
 
 use super::Pod;
 use super::pod::{MOST_GPUS, gpus};
@@ -117,7 +117,10 @@ impl Target {
 
 /// All of a replica's, and those of a LeaderWorkerSet's workers.
 fn gpus_per_replica(spec: &Value) -> (u32, u32) {
-    let of = |template: &Value| Some(gpus(&Deserialize::deserialize(template.get("spec")?).ok()?));
+    let of = |template: &Value| {
+        let resource = template["metadata"]["annotations"][GPU_RESOURCE_ANNOTATION].as_str();
+        Some(gpus(&Deserialize::deserialize(template.get("spec")?).ok()?, resource))
+    };
     let Some(group) = spec.get("leaderWorkerTemplate") else {
         return (of(&spec["template"]).unwrap_or(0), 0);
     };

@@ -1,5 +1,7 @@
 //! Puts a Model to its engine's [`Launch`].
 
+use std::net::IpAddr;
+
 use weir_crds::{ENGINE_PORT, Model, ModelSpec, Source};
 use weir_engines::{Launch, Replica, Weights};
 
@@ -18,7 +20,11 @@ pub(crate) fn default_engine_image(spec: &ModelSpec, ours: impl Fn(&str) -> Stri
     if launch(spec).has_weir_images { ours(image) } else { image.to_owned() }
 }
 
-pub(super) fn engine_args(model: &Model, source: &Source) -> Result<Vec<String>, InvalidSpec> {
+pub(super) fn engine_args(
+    model: &Model,
+    source: &Source,
+    host: IpAddr,
+) -> Result<Vec<String>, InvalidSpec> {
     let spec = &model.spec;
     let mounted;
     let weights = match source {
@@ -29,6 +35,7 @@ pub(super) fn engine_args(model: &Model, source: &Source) -> Result<Vec<String>,
             mounted = format!("{SOURCE_MOUNT}/{path}");
             Weights::Path(mounted.trim_end_matches('/'))
         }
+        Source::File { path } => Weights::Path(path),
     };
     let replica = Replica {
         weights,
@@ -38,5 +45,5 @@ pub(super) fn engine_args(model: &Model, source: &Source) -> Result<Vec<String>,
         args: &spec.engine.args,
         has_image: spec.engine.image.is_some(),
     };
-    launch(spec).args(&replica).map_err(InvalidSpec::Unsupported)
+    launch(spec).args_on(host, &replica).map_err(InvalidSpec::Unsupported)
 }

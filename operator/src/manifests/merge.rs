@@ -40,3 +40,8 @@ fn merge_list(field: &str, items: &mut Vec<Value>, more: &[Value]) {
         }
     }
 }
+
+/// The item of this name, or null.
+pub(super) fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().into_iter().flatten().find(|item| item["name"] == name).unwrap_or(&Value::Null)
+}

@@ -3,8 +3,9 @@
 use serde_json::Value;
 use weir_crds::{ENGINE_CONTAINER, Model, Pinned, PodDefaults, SIDECAR_CONTAINER};
 
+use super::merge::named;
 use super::version::Version;
-use super::{DIGEST_ANNOTATION, InvalidSpec, digest, pod};
+use super::{DIGEST_ANNOTATION, InvalidSpec, Platform, digest, pod};
 
 /// The pod template in a live Deployment.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,10 +34,6 @@ impl LiveTemplate {
     }
 }
 
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    list.as_array().into_iter().flatten().find(|item| item["name"] == name).unwrap_or(&Value::Null)
-}
-
 /// What the cluster knows of a Model's pods so far.
 #[derive(Default)]
 pub(crate) struct History<'a> {
@@ -55,7 +52,12 @@ pub(super) enum Pin<'a> {
 
 impl<'a> History<'a> {
     /// `current` is for pods that are new anyway.
-    pub(super) fn pin(&self, model: &Model, current: PodDefaults) -> Result<Pin<'a>, InvalidSpec> {
+    pub(super) fn pin(
+        &self,
+        model: &Model,
+        current: PodDefaults,
+        platform: Platform,
+    ) -> Result<Pin<'a>, InvalidSpec> {
         let spec_digest = pod::spec_digest(model)?;
         let earlier = self.pinned.filter(|pinned| pinned.spec_digest == spec_digest);
         let defaults = match (earlier.map(|pinned| &pinned.defaults), self.serving) {
@@ -65,14 +67,14 @@ impl<'a> History<'a> {
             (Some(pinned), None) if Version::of(pinned).is_none() => None,
             // The first version, or a later one that an older CRD had no field for.
             (Some(pinned), _) if pinned.template_version.is_none() => {
-                reproduce(model, pinned, &self.templates).or_else(|| Some(pinned.clone()))
+                reproduce(model, pinned, platform, &self.templates).or_else(|| Some(pinned.clone()))
             }
             (Some(pinned), _) => Some(pinned.clone()),
             // The status is lost, or the pods became Ready while no operator ran. Their own
             // images will do only if it is lost: a spec may just have stopped naming one.
             (None, Some(live)) => [Some(&current), self.pinned.is_none().then_some(&live.defaults)]
                 .into_iter()
-                .find_map(|defaults| reproduce(model, defaults?, &[&live.digest])),
+                .find_map(|defaults| reproduce(model, defaults?, platform, &[&live.digest])),
             (None, None) => None,
         };
         Ok(Pin::Render(Pinned { spec_digest, defaults: defaults.unwrap_or(current) }))
@@ -80,10 +82,16 @@ impl<'a> History<'a> {
 }
 
 /// `defaults` at the earliest version that renders one of these templates from the spec.
-fn reproduce(model: &Model, defaults: &PodDefaults, templates: &[&str]) -> Option<PodDefaults> {
+fn reproduce(
+    model: &Model,
+    defaults: &PodDefaults,
+    platform: Platform,
+    templates: &[&str],
+) -> Option<PodDefaults> {
     let at =
         |version: Version| PodDefaults { template_version: version.number(), ..defaults.clone() };
     Version::ALL.into_iter().map(at).find(|defaults| {
-        pod::template(model, defaults).is_ok_and(|pod| templates.contains(&digest(&pod).as_str()))
+        pod::template(model, defaults, platform)
+            .is_ok_and(|pod| templates.contains(&digest(&pod).as_str()))
     })
 }

@@ -2,19 +2,23 @@
 //!
 //! Any change to what this renders needs a new [`Version`].
 
-use k8s_openapi::api::core::v1::PodTemplateSpec;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_crds::{
-    ENGINE_CONTAINER, ENGINE_PORT, MODEL_ANNOTATION, Model, ModelSpec, PodDefaults,
-    SIDECAR_CONTAINER, SIDECAR_PORT, Source,
+    DEFAULT_GPU_RESOURCE, ENGINE_CONTAINER, ENGINE_PORT, GPU_RESOURCE_ANNOTATION, MODEL_ANNOTATION,
+    Model, ModelSpec, PodDefaults, SIDECAR_CONTAINER, SIDECAR_PORT, Source,
 };
 use weir_engines::Limits;
 
 use super::engines::{SOURCE_MOUNT, engine_args, launch};
-use super::merge::merge;
-use super::{GPU_RESOURCE, InvalidSpec, Version, digest, labels};
+use super::merge::{merge, named};
+use super::resources::{check_gpus, engine_resources, gpu_tolerations, open_defaults};
+use super::{InvalidSpec, Platform, Version, digest, labels};
 
 /// How long an engine may take to download and load its model.
 pub(super) const STARTUP_SECONDS: u32 = 3600;
@@ -28,50 +32,69 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-loca
 /// Changes when the spec changes the pods. It is of the first version, with no installation's
 /// defaults, so that no release changes it.
 pub(super) fn spec_digest(model: &Model) -> Result<String, InvalidSpec> {
-    Ok(digest(&render(model, &PodDefaults::default())?))
+    Ok(digest(&render(model, &PodDefaults::default(), Platform::default())?))
 }
 
-pub(super) fn template(model: &Model, defaults: &PodDefaults) -> Result<Value, InvalidSpec> {
-    let template = render(model, defaults)?;
+pub(super) fn template(
+    model: &Model,
+    defaults: &PodDefaults,
+    platform: Platform,
+) -> Result<Value, InvalidSpec> {
+    let template = render(model, defaults, platform)?;
     check(&model.spec, &template)?;
     Ok(template)
 }
 
-fn render(model: &Model, defaults: &PodDefaults) -> Result<Value, InvalidSpec> {
+/// What shapes a pod, besides its Model.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    defaults: &'a PodDefaults,
+    version: Version,
+    platform: Platform,
+}
+
+fn render(model: &Model, defaults: &PodDefaults, platform: Platform) -> Result<Value, InvalidSpec> {
+    let version = Version::of(defaults).unwrap_or(Version::First);
+    let platform = if version >= Version::Third { platform } else { Platform::default() };
+    let context = Context { defaults, version, platform };
     let spec = &model.spec;
     let source = spec.source.parse()?;
     let (mut volumes, engine_mounts) = engine_volumes(spec, &source);
     let (dashboard_volumes, sidecar_mounts) = dashboard_volumes(spec);
     volumes.extend(dashboard_volumes);
-    let identity = json!({"metadata": {
+    let mut identity = json!({"metadata": {
         "labels": labels(model),
         "annotations": {MODEL_ANNOTATION: model.name_any()},
     }});
+    if spec.gpu_resource() != DEFAULT_GPU_RESOURCE {
+        identity["metadata"]["annotations"][GPU_RESOURCE_ANNOTATION] = spec.gpu_resource().into();
+    }
     let mut template = json!({"spec": {
-        "containers": [engine(model, &source, defaults, engine_mounts)?],
-        "initContainers": [sidecar(spec, defaults, sidecar_mounts)],
+        "containers": [engine(model, &source, context, engine_mounts)?],
+        "initContainers": [sidecar(spec, context, sidecar_mounts)],
         "volumes": volumes,
         "terminationGracePeriodSeconds": spec.drain_timeout.get().as_secs() + UNROUTE_SECONDS,
         "automountServiceAccountToken": false,
         // A Service named vllm would otherwise set VLLM_PORT.
         "enableServiceLinks": false,
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": USER,
-            "runAsGroup": USER,
-            "fsGroup": USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": pod_security(platform),
     }});
     if spec.gpus > 0 {
-        template["spec"]["tolerations"] =
-            json!([{"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}]);
+        template["spec"]["tolerations"] = gpu_tolerations(spec);
     }
-    if Version::of(defaults) >= Some(Version::Second) {
+    if version >= Version::Second {
         let scratch = volumes.iter().filter(|volume| volume.get("emptyDir").is_some());
-        let names: Vec<_> = scratch.filter_map(|volume| volume["name"].as_str()).collect();
+        let mut names: Vec<_> = scratch.filter_map(|volume| volume["name"].as_str()).collect();
+        names.extend(copy_of_weights(spec, &source).filter(|name| !names.contains(name)));
         template["metadata"]["annotations"][SAFE_TO_EVICT] = names.join(",").into();
+    }
+    if version >= Version::Third {
+        template["spec"]["topologySpreadConstraints"] = json!([{
+            "topologyKey": "kubernetes.io/hostname",
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": labels(model)},
+        }]);
     }
     let overlays = [
         &json!({"spec": {"containers": [{"name": ENGINE_CONTAINER, "env": spec.engine.env}]}}),
@@ -81,13 +104,43 @@ fn render(model: &Model, defaults: &PodDefaults) -> Result<Value, InvalidSpec> {
     for overlay in overlays {
         merge(&mut template, overlay);
     }
+    if version >= Version::Third
+        && let Ok(pod) = PodSpec::deserialize(&template["spec"])
+    {
+        merge(&mut template, &open_defaults(spec, &source, &pod));
+    }
     Ok(template)
+}
+
+fn pod_security(platform: Platform) -> Value {
+    let mut security = json!({
+        "runAsNonRoot": true,
+        "fsGroupChangePolicy": "OnRootMismatch",
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    if !platform.assigns_users {
+        merge(&mut security, &json!({"runAsUser": USER, "runAsGroup": USER, "fsGroup": USER}));
+    }
+    security
+}
+
+/// The user's `emptyDir` that holds a `file://` source, which the next pod fills again.
+fn copy_of_weights<'a>(spec: &'a ModelSpec, source: &Source) -> Option<&'a str> {
+    let Source::File { path } = source else { return None };
+    let pod = &spec.pod_template.as_ref()?["spec"];
+    let mounts = named(&pod["containers"], ENGINE_CONTAINER)["volumeMounts"].as_array()?;
+    let holding = mounts.iter().filter(|mount| {
+        mount["mountPath"].as_str().is_some_and(|folder| Path::new(path).starts_with(folder))
+    });
+    holding
+        .filter_map(|mount| mount["name"].as_str())
+        .find(|name| named(&pod["volumes"], name)["emptyDir"].is_object())
 }
 
 fn engine(
     model: &Model,
     source: &Source,
-    defaults: &PodDefaults,
+    Context { defaults, version, platform }: Context,
     mounts: Vec<Value>,
 ) -> Result<Value, InvalidSpec> {
     let spec = &model.spec;
@@ -103,10 +156,10 @@ fn engine(
         "name": ENGINE_CONTAINER,
         "image": spec.engine.image.as_ref().unwrap_or(&defaults.engine_image),
         "imagePullPolicy": defaults.image_pull_policy,
-        "args": engine_args(model, source)?,
+        "args": engine_args(model, source, platform.any_address())?,
         "env": engine_env(spec, defaults),
         "ports": [{"name": "http", "containerPort": ENGINE_PORT}],
-        "resources": engine_resources(spec),
+        "resources": engine_resources(spec, version),
         "volumeMounts": mounts,
         "startupProbe": {
             "httpGet": health,
@@ -123,6 +176,10 @@ fn engine(
     });
     if !launch.command.is_empty() {
         container["command"] = json!(launch.command);
+    }
+    // Still with no capability. An image that the user names gets no more than it asks for.
+    if version >= Version::Third && launch.image_needs_root && spec.engine.image.is_none() {
+        merge(&mut container["securityContext"], &json!({"runAsUser": 0, "runAsNonRoot": false}));
     }
     Ok(container)
 }
@@ -141,31 +198,21 @@ fn engine_env(spec: &ModelSpec, defaults: &PodDefaults) -> Vec<Value> {
     plain.map(|(name, value)| json!({"name": name, "value": value})).chain(token).collect()
 }
 
-fn engine_resources(spec: &ModelSpec) -> Value {
-    let mut resources = match &spec.resources {
-        Some(resources) => json!(resources),
-        None => json!({"requests": {"cpu": "100m", "memory": "256Mi"}}),
-    };
-    if spec.gpus > 0 {
-        resources["limits"][GPU_RESOURCE] = spec.gpus.to_string().into();
-    }
-    resources
-}
-
 /// A native sidecar. A readiness probe would let it stop traffic, and a startup probe would
 /// delay the engine, so it has neither.
-fn sidecar(spec: &ModelSpec, defaults: &PodDefaults, mounts: Vec<Value>) -> Value {
+fn sidecar(spec: &ModelSpec, context: Context, mounts: Vec<Value>) -> Value {
+    let Context { defaults, version, platform } = context;
     let mut args = vec![
-        "--host=0.0.0.0".to_owned(),
+        format!("--host={}", platform.any_address()),
         format!("--port={SIDECAR_PORT}"),
-        format!("--engine-url=http://127.0.0.1:{ENGINE_PORT}"),
+        format!("--engine-url=http://{}", SocketAddr::new(platform.loopback(), ENGINE_PORT)),
         format!("--engine-type={}", spec.engine.kind.engine().name()),
     ];
     args.extend((!mounts.is_empty()).then(|| format!("--dashboards={DASHBOARDS_MOUNT}")));
     // Not flags, which a sidecar that the user has held at an older release would refuse.
     let Limits { max_sequences, batch_tokens } = launch(spec).limits(&spec.engine.args);
     let limits = [("WEIR_MAX_SEQUENCES", max_sequences), ("WEIR_BATCH_TOKENS", batch_tokens)];
-    let limits = limits.into_iter().filter(|_| Version::of(defaults) >= Some(Version::Second));
+    let limits = limits.into_iter().filter(|_| version >= Version::Second);
     let mut env = vec![json!({"name": "WEIR_LOG_FORMAT", "value": defaults.log_format})];
     env.extend(
         limits.filter_map(|(name, limit)| Some(json!({"name": name, "value": limit?.to_string()}))),
@@ -225,7 +272,7 @@ fn engine_volumes(spec: &ModelSpec, source: &Source) -> (Vec<Value>, Vec<Value>)
             volumes.push(json!({"name": "source", "persistentVolumeClaim": claim}));
             mounts.push(mount("source", SOURCE_MOUNT, true));
         }
-        Source::Hub { .. } => {}
+        Source::Hub { .. } | Source::File { .. } => {}
     }
     if launch(spec).uses_pytorch {
         volumes.push(json!({"name": "shm", "emptyDir": {"medium": "Memory"}}));
@@ -256,20 +303,5 @@ fn check(spec: &ModelSpec, template: &Value) -> Result<(), InvalidSpec> {
     if pod.containers.iter().all(|container| container.name != ENGINE_CONTAINER) {
         return Err(InvalidSpec::PodTemplate("it removes the engine".to_owned()));
     }
-    let containers = pod.containers.iter().chain(pod.init_containers.iter().flatten());
-    let limits = containers.flat_map(|container| {
-        let limits = container.resources.iter().flat_map(|resources| &resources.limits).flatten();
-        limits.map(move |limit| (container.name == ENGINE_CONTAINER, limit))
-    });
-    for (is_engine, (resource, amount)) in limits {
-        let counted = if is_engine { spec.gpus } else { 0 };
-        let uncounted = resource == GPU_RESOURCE && amount.0 != counted.to_string();
-        let unused = resource.starts_with("nvidia.com/") && launch(spec).is_held_to_cpu(spec.gpus);
-        if uncounted || unused {
-            return Err(InvalidSpec::Unsupported(
-                "ask for GPUs with spec.gpus, so that the engine uses them and budgets count them",
-            ));
-        }
-    }
-    Ok(())
+    check_gpus(spec, &pod)
 }

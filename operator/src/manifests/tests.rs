@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use clap::Parser;
+use weir_crds::DEFAULT_GPU_RESOURCE;
 
 use super::*;
 use crate::Args;
@@ -126,7 +127,7 @@ fn a_claim_that_is_both_source_and_cache_is_listed_once() {
 fn one_gpu_picks_the_cuda_image_and_asks_the_scheduler_for_it() {
     let engine = &pod(json!({"gpus": 1}))["containers"][0];
     assert_eq!(engine["image"], "localhost/weir-engine-cuda:1");
-    assert_eq!(engine["resources"]["limits"][GPU_RESOURCE], "1");
+    assert_eq!(engine["resources"]["limits"][DEFAULT_GPU_RESOURCE], "1");
 }
 
 #[test]
@@ -143,7 +144,7 @@ fn a_pod_never_holds_a_gpu_and_runs_on_the_cpu() {
 
 #[test]
 fn no_other_container_takes_a_gpu_past_the_budgets() {
-    let other = json!([{"name": "other", "resources": {"limits": {GPU_RESOURCE: "1"}}}]);
+    let other = json!([{"name": "other", "resources": {"limits": {DEFAULT_GPU_RESOURCE: "1"}}}]);
     for list in ["containers", "initContainers"] {
         let spec = json!({"gpus": 1, "podTemplate": {"spec": {list: other}}});
         assert!(refusal(spec).contains("spec.gpus"));
@@ -255,4 +256,132 @@ fn the_sidecar_is_told_the_limits_that_vllm_does_not_export() {
     let pod = pod(json!({"engine": {"type": "VLLM", "args": args}}));
     let limits = &pod["initContainers"][0]["env"].as_array().unwrap()[1..];
     assert_eq!(limits, [json!({"name": "WEIR_MAX_SEQUENCES", "value": "8"})]);
+}
+
+fn pod_under(flag: &str, spec: Value) -> Value {
+    let (model, config) = (model(spec), Args::parse_from(["weir-operator", flag]).config);
+    let blueprint = Blueprint::new(&model, &History::default(), config.pod_defaults(&model.spec));
+    blueprint.unwrap().manifest(ChildKind::Deployment, &model, 1)["spec"]["template"]["spec"].take()
+}
+
+fn requests(spec: Value) -> Value {
+    pod(spec)["containers"][0]["resources"]["requests"].take()
+}
+
+/// An upgrade must render them again exactly, whatever the cluster is now said to ask for.
+#[test]
+fn earlier_versions_of_the_template_never_change() {
+    let specs = [
+        json!({}),
+        json!({"gpus": 1, "source": "pvc://weights/8b", "dashboards": ["latency"]}),
+        json!({"engine": {"type": "VLLM", "args": ["--max-num-seqs=4"]}}),
+        json!({"engine": {"type": "SGLang"}, "gpus": 2}),
+        json!({"engine": {"type": "TGI"}, "gpus": 1}),
+        json!({"engine": {"type": "TEI"}, "cache": {"claimName": "disk"}}),
+        json!({"engine": {"type": "LlamaCpp"}, "resources": {"limits": {"cpu": "1"}}}),
+    ];
+    let digests = [Version::First, Version::Second].map(|version| {
+        let defaults =
+            weir_crds::PodDefaults { template_version: version.number(), ..Default::default() };
+        let platform = Platform { is_ipv6: true, assigns_users: true };
+        let render = |spec: &Value| pod::template(&model(spec.clone()), &defaults, platform);
+        digest(&specs.iter().map(|spec| render(spec).unwrap()).collect())
+    });
+    assert_eq!(digests, ["e66a53fd", "c773666d"]);
+}
+
+#[test]
+fn on_ipv6_every_engine_and_its_sidecar_listen_on_ipv6() {
+    for kind in ["Weir", "VLLM", "SGLang", "TGI", "TEI", "LlamaCpp"] {
+        let spec = json!({"engine": {"type": kind}, "gpus": 1});
+        let text = pod_under("--pod-ip=fd00::7", spec.clone()).to_string();
+        for expected in [r#""::","--port""#, "--host=::", "--engine-url=http://[::1]:8000"] {
+            assert!(text.contains(expected), "{kind}: {text}");
+        }
+        assert!(!pod_under("--pod-ip=10.0.0.7", spec).to_string().contains("::"));
+    }
+}
+
+#[test]
+fn where_users_are_assigned_a_pod_names_none() {
+    let pod = pod_under("--assigned-users", json!({}));
+    assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+    assert!(!pod.to_string().contains("65532"));
+}
+
+/// <https://github.com/huggingface/text-generation-inference/issues/3082>
+#[test]
+fn tgi_3082_only_the_engine_of_tgis_default_image_runs_as_root() {
+    let tgi = pod(json!({"engine": {"type": "TGI"}, "gpus": 1}));
+    let engine = &tgi["containers"][0]["securityContext"];
+    assert_eq!((&engine["runAsUser"], &engine["runAsNonRoot"]), (&json!(0), &json!(false)));
+    assert_eq!(engine["capabilities"], json!({"drop": ["ALL"]}));
+    assert_eq!(tgi["securityContext"]["runAsUser"], 65532);
+    let own = pod(json!({"engine": {"type": "TGI", "image": "mine"}, "gpus": 1}));
+    assert_eq!(own["containers"][0]["securityContext"].get("runAsUser"), None);
+}
+
+#[test]
+fn a_gpu_pod_requests_cores_and_memory_unless_the_user_names_them() {
+    let all = json!({"cpu": "3", "memory": "8Gi", "ephemeral-storage": "16Gi"});
+    assert_eq!(requests(json!({"gpus": 1})), all);
+    let mut spec = json!({"gpus": 4, "engine": {"type": "VLLM"}, "cache": {"claimName": "disk"}});
+    assert_eq!(requests(spec.clone()), json!({"cpu": "6", "memory": "32Gi"}));
+    spec["resources"] = json!({"requests": {"memory": "1Gi"}});
+    let engine = json!({"name": "engine", "resources": {"limits": {"cpu": "2"}}});
+    spec["podTemplate"] = json!({"spec": {"containers": [engine]}});
+    assert_eq!(requests(spec), json!({"memory": "1Gi"}));
+}
+
+#[test]
+fn vllm_on_a_cpu_gets_a_bounded_cache_unless_the_user_bounds_its_memory() {
+    let space = |spec| {
+        let pod = pod(spec);
+        merge::named(&pod["containers"][0]["env"], "VLLM_CPU_KVCACHE_SPACE")["value"].clone()
+    };
+    let vllm = json!({"type": "VLLM"});
+    assert_eq!(space(json!({"engine": vllm})), "4");
+    let env = json!([{"name": "VLLM_CPU_KVCACHE_SPACE", "value": "9"}]);
+    assert_eq!(space(json!({"engine": {"type": "VLLM", "env": env}})), "9");
+    for spec in [
+        json!({"engine": vllm, "gpus": 1}),
+        json!({"engine": vllm, "resources": {"limits": {"memory": "32Gi"}}}),
+        json!({"engine": {"type": "VLLM", "args": ["--kv-cache-memory-bytes=1G"]}}),
+    ] {
+        assert_eq!(space(spec), Value::Null);
+    }
+}
+
+#[test]
+fn another_gpu_resource_is_requested_tolerated_and_counted() {
+    let slice = "nvidia.com/mig-3g.40gb";
+    let mut spec = json!({"gpus": 1, "gpuResource": slice});
+    let mut template = deployment(spec.clone())["template"].take();
+    assert_eq!(template["spec"]["containers"][0]["resources"]["limits"], json!({slice: "1"}));
+    let tolerations = &template["spec"]["tolerations"];
+    assert_eq!([&tolerations[0]["key"], &tolerations[1]["key"]], [slice, DEFAULT_GPU_RESOURCE]);
+    let identity = json!({"uid": "1", "creationTimestamp": "2026-01-01T00:00:00Z"});
+    merge::merge(&mut template["metadata"], &identity);
+    let running = crate::cluster::Pod::summarise(&serde_json::from_value(template).unwrap());
+    assert_eq!(running.unwrap().gpus, 1);
+
+    for (resource, amount) in [(slice, "2"), (DEFAULT_GPU_RESOURCE, "1")] {
+        let engine = json!({"name": "engine", "resources": {"limits": {resource: amount}}});
+        spec["podTemplate"] = json!({"spec": {"containers": [engine]}});
+        assert!(refusal(spec.clone()).contains("spec.gpus"));
+    }
+}
+
+#[test]
+fn a_file_source_is_passed_on_and_its_copy_keeps_no_node_from_being_emptied() {
+    let mounts = json!([{"name": "weights", "mountPath": "/weights"}]);
+    let theirs = json!({"spec": {
+        "volumes": [{"name": "weights", "emptyDir": {}}],
+        "containers": [{"name": "engine", "volumeMounts": mounts}],
+    }});
+    let spec = json!({"source": "file:///weights/8b/", "podTemplate": theirs});
+    let template = &deployment(spec)["template"];
+    assert_eq!(template["spec"]["containers"][0]["args"][0], "/weights/8b");
+    let key = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+    assert_eq!(template["metadata"]["annotations"][key], "cache,tmp,weights");
 }

@@ -11,10 +11,13 @@ pub(crate) enum Version {
     /// Tells the cluster autoscaler that our `emptyDir` volumes hold nothing worth a node, and the
     /// sidecar what limits `engine.args` set.
     Second = 2,
+    /// Follows the cluster's IP family and assigned users, spreads over nodes, requests what a GPU
+    /// and a download need, and lets TGI, and vLLM on a CPU, start.
+    Third = 3,
 }
 
 impl Version {
-    pub(super) const ALL: [Self; 2] = [Self::First, Self::Second];
+    pub(super) const ALL: [Self; 3] = [Self::First, Self::Second, Self::Third];
     pub(crate) const LATEST: Self = Self::ALL[Self::ALL.len() - 1];
 
     /// `None` for one that this release does not know.

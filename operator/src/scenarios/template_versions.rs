@@ -6,7 +6,7 @@ use weir_crds::Reason;
 use super::released::{OTHER_DEFAULTS, upgraded};
 use super::world::{COLD_START, World};
 use crate::cluster::{ChildKind, Phase, Pod};
-use crate::manifests::DIGEST_ANNOTATION;
+use crate::manifests::{DIGEST_ANNOTATION, Version};
 use crate::writes::{Failure, Write};
 
 /// What version 2 added.
@@ -49,7 +49,7 @@ fn a_model_keeps_its_version_until_its_spec_replaces_the_pods_anyway() {
     world.apply("tei", spec);
     world.run(60);
     assert!(is_evictable(&world, "tei"));
-    assert_eq!(pinned(&mut world, "tei").template_version, Some(2));
+    assert_eq!(pinned(&mut world, "tei").template_version, Version::LATEST.number());
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_later_version_gives_way_to_ours_when_the_spec_changes_or_the_deployment_is_
         change(&mut world);
         world.run(60);
         assert!(is_evictable(&world, "m"));
-        assert_eq!(pinned(&mut world, "m").template_version, Some(2));
+        assert_eq!(pinned(&mut world, "m").template_version, Version::LATEST.number());
     }
 }
 
