@@ -48,7 +48,7 @@ test-alerts: ## The alert rules, under promtool
 	scripts/install.sh promtool
 	promtool test rules dashboards/alerts.test.yaml
 
-test-cluster: build ## The tests on the embedded cluster
+test-cluster: build ## The tests on the embedded cluster, or with CLUSTER_TYPE=kind
 	e2e/run.sh
 
 test-install: ## Check that `cargo install --git` gives working programs (a whole release build)

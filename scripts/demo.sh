@@ -13,7 +13,7 @@ readonly CLUSTER=e2e/cluster/cluster.sh KIND_NAME=weir-demo-$$ PORT=${PORT:-1800
 readonly GATEWAY=http://weir-gateway.weir-system:8000 DEADLINE=5s PROMPT_TOKENS=32 OUTPUT_TOKENS=8
 readonly IMAGES=(weir weir-engine)
 export CLUSTER_DIR=$WORK/cluster KUBECONFIG=$WORK/kubeconfig
-unset REGISTRY TAG
+unset REGISTRY TAG CLUSTER_TYPE CLUSTER_USERS
 
 # Run a command where the cluster can be reached.
 inside() { "${enter[@]}" "$@"; }

@@ -10,7 +10,6 @@ permissions:
   contents: read
 
 jobs:
-  # GitHub's runners have cgroup v2, so the embedded cluster's tests cannot run here.
   test:
     runs-on: ubuntu-24.04
     steps:
@@ -21,6 +20,16 @@ jobs:
       # With CI set, tests that lack WEIR_TEST_DATA would fail, not skip.
       - run: env -u CI make lint test-rust test-alerts
 
+  cluster:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup default 1.95
+      - run: make build
+      # The tests join the node's network, which takes root. sudo also drops CI, as above.
+      - run: sudo env "PATH=$PATH" CLUSTER_TYPE=kind CLUSTER_DIR="$RUNNER_TEMP/cluster" e2e/run.sh
+
   # The main job, on kind and with the Containerfile's images.
   demo:
     runs-on: ubuntu-24.04
@@ -30,7 +39,7 @@ jobs:
 
   images:
     if: github.ref_type == 'tag'
-    needs: [test, demo]
+    needs: [test, cluster, demo]
     strategy:
       matrix:
         include:

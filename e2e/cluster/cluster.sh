@@ -11,10 +11,15 @@
 #   CLUSTER_DIR    state and logs, one folder a cluster (default: $TMPDIR/weir-cluster-UID)
 #   CLUSTER_PORT   the API port of `up-api`; etcd takes the next two (default: 16443)
 #
-# `up` runs everything in network, mount, PID, UTS, IPC and cgroup namespaces of its
+# For `check` and `up`:
+#   CLUSTER_IP_FAMILY   ipv4 (default) or ipv6, which gives pods and Services no IPv4 address
+#   CLUSTER_USERS       `assigned` gives pods an arbitrary user, as OpenShift does
+#   CLUSTER_TYPE        embedded (default), or kind, which needs Docker
+#
+# The embedded node runs in network, mount, PID, UTS, IPC and cgroup namespaces of its
 # own. The network has no link to the host and no default route, so nothing can leave
-# it and clients have to come in through `exec`. The cgroups hang below the caller's,
-# so the caller's limits still apply.
+# it and clients have to come in through `exec`. On cgroup v1 the caller's limits
+# still apply. On v2 the node's cgroup is at the top of the hierarchy.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../../scripts/lib.sh"
@@ -25,8 +30,20 @@ CLUSTER_DIR=$(realpath -m "${CLUSTER_DIR:-${TMPDIR:-/tmp}/weir-cluster-$EUID}")
 readonly SELF=$ROOT/e2e/cluster/cluster.sh
 readonly RUN=$CLUSTER_DIR/run LOGS=$CLUSTER_DIR/logs
 readonly PKI=$RUN/pki CONF=$RUN/conf
-readonly NODE=node1 NODE_IP=10.244.0.1 POD_CIDR=10.244.0.0/24
-readonly SERVICE_CIDR=10.96.0.0/16 API_SERVICE_IP=10.96.0.1
+readonly NODE=node1 IP_FAMILY=${CLUSTER_IP_FAMILY:-ipv4} TYPE=${CLUSTER_TYPE:-embedded}
+case $IP_FAMILY in
+ipv4)
+  readonly NODE_IP=10.244.0.1 POD_CIDR=10.244.0.0/24 IPTABLES=iptables
+  readonly SERVICE_CIDR=10.96.0.0/16 API_SERVICE_IP=10.96.0.1
+  ;;
+ipv6)
+  readonly NODE_IP=fd00:10:244::1 POD_CIDR=fd00:10:244::/64 IPTABLES=ip6tables
+  readonly SERVICE_CIDR=fd00:10:96::/112 API_SERVICE_IP=fd00:10:96::1
+  ;;
+*) die "CLUSTER_IP_FAMILY must be ipv4 or ipv6, got $IP_FAMILY" ;;
+esac
+[[ $TYPE == embedded || $TYPE == kind ]] || die "CLUSTER_TYPE must be embedded or kind, got $TYPE"
+[[ ${CLUSTER_USERS:-assigned} == assigned ]] || die "CLUSTER_USERS must be assigned or empty, got $CLUSTER_USERS"
 readonly PAUSE_IMAGE=localhost/pause:local BUSYBOX_IMAGE=localhost/busybox:local
 readonly CRI_SOCKET=/run/containerd/containerd.sock
 readonly PATIENCE=300 # seconds for any one step, on a machine that may be busy
@@ -35,9 +52,11 @@ export CLUSTER_DIR KUBECONFIG=$CONF/admin.kubeconfig
 source "$ROOT/e2e/cluster/processes.sh"
 source "$ROOT/e2e/cluster/credentials.sh"
 source "$ROOT/e2e/cluster/control-plane.sh"
+source "$ROOT/e2e/cluster/cgroups.sh"
 source "$ROOT/e2e/cluster/isolation.sh"
 source "$ROOT/e2e/cluster/node-config.sh"
 source "$ROOT/e2e/cluster/node.sh"
+source "$ROOT/e2e/cluster/kind.sh"
 
 # new_state PORT: empty state with fresh credentials.
 new_state() {
@@ -54,7 +73,6 @@ new_state() {
 
 cmd_check() {
   local dir
-  [[ $(stat -fc %T /sys/fs/cgroup) == tmpfs ]] || die "the embedded cluster needs cgroup v1, and this machine has v2"
   ((EUID == 0)) || die "the embedded cluster needs root"
   have apt-get || die "the embedded cluster needs Debian or Ubuntu, for containerd"
   unshare --net --mount --pid --cgroup --fork true 2>/dev/null ||
@@ -104,6 +122,7 @@ cmd_exec() {
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   export KUBECACHEDIR=$RUN/kubectl-cache
   if [[ -e $RUN/api-only ]]; then exec "$@"; fi
+  if [[ -e $RUN/kind ]]; then kind_exec "$@"; fi
   pid=$(live_pid init) || die "no cluster is up in $CLUSTER_DIR"
   # The working directory is looked up again inside: a handle on the outer one would
   # lead back into the host's mounts.
@@ -120,6 +139,10 @@ cmd_down() {
   local name pid names=(init unshare)
   [[ -d $RUN ]] || return 0
   [[ -e $RUN/made-by-cluster-sh ]] || die "$RUN was not made by this script"
+  if [[ -e $RUN/kind ]]; then
+    kind_down
+    return
+  fi
   # With a node, the daemons' records hold PIDs of its namespace: never use them here.
   [[ ! -e $RUN/api-only ]] || names=(kube-controller-manager kube-apiserver etcd)
   for name in "${names[@]}"; do
@@ -132,13 +155,15 @@ cmd_down() {
 }
 
 case ${1:-} in
-check) cmd_check ;;
-up) cmd_up ;;
+check) if [[ $TYPE == kind ]]; then kind_check; else cmd_check; fi ;;
+up) if [[ $TYPE == kind ]]; then kind_up; else cmd_up; fi ;;
 up-api) cmd_up_api ;;
 exec) cmd_exec "${@:2}" ;;
 load) cmd_load "${@:2}" ;;
 down) cmd_down ;;
 _supervise) supervise_node ;;
+_isolate) isolate_node ;;
 _init) run_node ;;
+_assign-users) assign_users ;;
 *) usage ;;
 esac

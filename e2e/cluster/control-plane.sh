@@ -14,6 +14,7 @@ start_control_plane() {
   # which an external.metrics.k8s.io adapter for the HPA needs.
   daemon kube-apiserver "$@" --secure-port "$port" --etcd-servers "$etcd" \
     --service-cluster-ip-range "$SERVICE_CIDR" \
+    --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1 \
     --authorization-mode Node,RBAC --client-ca-file "$PKI/ca.crt" \
     --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
     --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \

@@ -1,45 +1,8 @@
 # shellcheck shell=bash
-# What keeps the node from touching its host: cgroups, mounts and a network of its own.
-
-# Print "MOUNT_POINT TYPE OPTIONS" for each mounted cgroup hierarchy.
-cgroup_mounts() { findmnt -rn -t cgroup,cgroup2 -o TARGET,FSTYPE,FS-OPTIONS; }
-
-# Make one child of the caller's cgroup per hierarchy and list them in a file.
-make_cgroups() {
-  local name mount type options controllers path dir
-  name=k8s-$(cksum <<<"$CLUSTER_DIR" | cut -d' ' -f1)
-  cgroup_mounts >"$RUN/cgroup-mounts"
-  while read -r mount type options; do
-    while IFS=: read -r _ controllers path; do
-      if [[ $type == cgroup2 ]]; then
-        [[ -z $controllers ]] || continue
-      else
-        [[ -n $controllers && ,$options, == *,$controllers,* ]] || continue
-      fi
-      dir=$mount${path%/}/$name
-      echo "$dir" >>"$RUN/cgroups"
-      mkdir -p "$dir"
-      if [[ $controllers == *cpuset* ]]; then # a new cpuset starts out empty
-        cat "$dir/../cpuset.cpus" >"$dir/cpuset.cpus"
-        cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
-      fi
-      # By default the whole cluster would weigh as much as one process beside it, and on a
-      # busy machine its probes and leases would time out.
-      [[ ! -e $dir/cpu.shares ]] || echo $((6 * 1024)) >"$dir/cpu.shares"
-    done </proc/self/cgroup
-  done <"$RUN/cgroup-mounts"
-}
-
-remove_cgroups() {
-  local dir
-  [[ -f $RUN/cgroups ]] || return 0
-  while read -r dir; do
-    [[ ! -d $dir ]] || find "$dir" -depth -type d -delete || return 1
-  done <"$RUN/cgroups"
-}
+# What keeps the node from touching its host: mounts and a network of its own.
 
 isolate_mounts() {
-  local mount type options flag dir
+  local mount type options flag dir resolver
   # First, and with -n, or mount(8) would leave its own files in the host's /run.
   mount -n -t tmpfs -o mode=755 tmpfs /run
   mount -t proc proc /proc
@@ -54,6 +17,7 @@ isolate_mounts() {
     mkdir -p "$mount"
     mount -t "$type" -o "$options" "$type" "$mount"
   done <"$RUN/cgroup-mounts"
+  ! has_cgroup_v2 || echo "$CGROUP_CONTROLLERS" >/sys/fs/cgroup/cgroup.subtree_control
 
   # Only the per-namespace net.* sysctls stay writable. The kubelet insists on
   # six host-wide values, so it is shown plain files that already hold them.
@@ -67,6 +31,9 @@ isolate_mounts() {
     mount --bind "$RUN/sysctl/$(basename "${flag%=*}")" "/proc/sys/${flag%=*}"
   done
 
+  # With systemd-resolved it is a link into /run, which is empty here.
+  resolver=$(realpath -m /etc/resolv.conf)
+  [[ $resolver != /run/* ]] || install -D /dev/null "$resolver"
   mount --bind "$CONF/resolv.conf" /etc/resolv.conf
   mount --bind "$CONF/hosts" /etc/hosts
   # The kubelet, containerd and CNI have paths below these built in.
@@ -79,11 +46,17 @@ isolate_mounts() {
 isolate_network() {
   hostname "$NODE"
   ip link set lo up
+  # Or the bridge could not ask for a pod's MAC until it had checked its own link-local address.
+  [[ $IP_FAMILY != ipv6 ]] || echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
   # A fixed MAC, or the bridge would change it as pods come and go.
   ip link add cni0 address 02:00:00:00:00:01 type bridge
-  ip address add "$NODE_IP/${POD_CIDR#*/}" dev cni0
   ip link set cni0 up
+  if [[ $IP_FAMILY == ipv6 ]]; then
+    ip address add "$NODE_IP/${POD_CIDR#*/}" dev cni0 nodad
+    echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+  else
+    ip address add "$NODE_IP/${POD_CIDR#*/}" dev cni0
+    echo 1 >/proc/sys/net/ipv4/ip_forward
+  fi
   ip route add "$SERVICE_CIDR" dev cni0 # lets `exec` commands reach ClusterIPs
-  echo 1 >/proc/sys/net/ipv4/ip_forward
-  echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
 }

@@ -27,7 +27,7 @@ containerRuntimeEndpoint: unix://$CRI_SOCKET
 authentication: {x509: {clientCAFile: "$PKI/ca.crt"}}
 tlsCertFile: "$PKI/kubelet-serving.crt"
 tlsPrivateKeyFile: "$PKI/kubelet-serving.key"
-clusterDNS: [$NODE_IP]
+clusterDNS: ["$NODE_IP"]
 clusterDomain: cluster.local
 resolvConf: ""
 cgroupDriver: cgroupfs
@@ -46,7 +46,9 @@ apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 clientConnection: {kubeconfig: "$CONF/proxy.kubeconfig"}
 mode: iptables
-clusterCIDR: $POD_CIDR
+clusterCIDR: "$POD_CIDR"
+# Answers then return through the node, so the host need not have loaded br_netfilter.
+iptables: {masqueradeAll: true}
 oomScoreAdj: $(</proc/self/oom_score_adj)
 # Zero means "leave alone": the conntrack table's size is host-wide.
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
@@ -62,6 +64,8 @@ cluster.local:53 {
   }
 }
 END
-  printf 'nameserver %s\nsearch cluster.local\noptions ndots:5\n' "$NODE_IP" >"$CONF/resolv.conf"
+  write_resolv_conf "$NODE_IP"
   printf '127.0.0.1 localhost\n%s %s\n' "$NODE_IP" "$NODE" >"$CONF/hosts"
 }
+
+write_resolv_conf() { printf 'nameserver %s\nsearch cluster.local\noptions ndots:5\n' "$1" >"$CONF/resolv.conf"; }

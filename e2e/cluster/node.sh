@@ -17,15 +17,19 @@ make_base_images() {
 
 # Runs outside the namespaces, and tidies up the cgroups however the node ends.
 supervise_node() {
-  local dir
   (
-    while read -r dir; do echo "$BASHPID" >"$dir/cgroup.procs"; done <"$RUN/cgroups"
+    join_cgroups
     record_pid unshare "$BASHPID"
-    exec unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child bash "$SELF" _init
+    exec unshare --cgroup bash "$SELF" _isolate
   ) &
   trap 'kill -KILL $!' TERM INT HUP
   wait $! || true
   await "$PATIENCE" "the cgroups to empty" remove_cgroups
+}
+
+isolate_node() {
+  delegate_cgroup
+  exec unshare --net --mount --pid --uts --ipc --fork --kill-child bash "$SELF" _init
 }
 
 # PID 1 of the node. When it ends, the kernel ends every process in the node and drops
@@ -57,8 +61,20 @@ start_node() {
 
   await_controllers
   await "$PATIENCE" "the node" node_schedulable
-  await "$PATIENCE" kube-proxy iptables -t nat -S KUBE-SVC-NPX46M4PTMTKRN6Y # default/kubernetes:https
+  await "$PATIENCE" kube-proxy "$IPTABLES" -t nat -S KUBE-SVC-NPX46M4PTMTKRN6Y # default/kubernetes:https
   await "$PATIENCE" coredns getent hosts kubernetes.default.svc.cluster.local
+  assign_users
+}
+
+assign_users() {
+  [[ ${CLUSTER_USERS:-} == assigned ]] || return 0
+  kubectl apply --filename "$ROOT/e2e/cluster/assigned-users.yaml"
+  await "$PATIENCE" "users to be assigned" is_user_assigned
+  touch "$RUN/assigns-users"
+}
+
+is_user_assigned() {
+  [[ $(kubectl run probe --image "$PAUSE_IMAGE" --dry-run=server -o 'jsonpath={.spec.securityContext.runAsUser}') ]]
 }
 
 node_schedulable() {

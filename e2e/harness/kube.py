@@ -67,7 +67,7 @@ def _collection(plural: str, namespace: str) -> str:
 
 
 def _read(path: str) -> Json:
-    with _opener().open(f"https://127.0.0.1:6443/{path}", timeout=60) as answer:
+    with _opener().open(f"https://localhost:6443/{path}", timeout=60) as answer:
         body: Json = json.load(answer)
     return body
 

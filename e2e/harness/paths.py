@@ -11,5 +11,7 @@ CACHE = Path(os.environ["WEIR_CACHE"])
 LOGS = Path(os.environ["CLUSTER_DIR"]) / "logs"
 STATE = Path(os.environ["CLUSTER_DIR"]) / "run"
 
+ASSIGNS_USERS = (STATE / "assigns-users").exists()
+
 CHART = STATE / "release" / "chart.tgz"
 WEIR = STATE / "release" / "weir"

@@ -40,7 +40,8 @@ class Pod:
         return next(container for container in containers if container["name"] == name)
 
     def url(self, port: int = API_PORT) -> str:
-        return f"http://{self.raw['status']['podIP']}:{port}"
+        address = self.raw["status"]["podIP"]
+        return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
     def http(self, path: str, port: int = API_PORT, method: str = "GET") -> str:
         request = urllib.request.Request(self.url(port) + path, method=method)

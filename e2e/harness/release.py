@@ -5,7 +5,7 @@ import json
 
 from harness import kube
 from harness.kube import Json
-from harness.paths import CHART
+from harness.paths import ASSIGNS_USERS, CHART
 from harness.pod import Pod, find_pods
 from harness.wait import wait_for
 
@@ -21,7 +21,7 @@ def install(values: Json | None = None) -> None:
     """Install or upgrade to the chart's defaults with `values` over them, and wait for that."""
     kube.create_namespace(NAMESPACE)
     upgrade = ["upgrade", "--install", "weir", str(CHART), "--reset-values", "--values", "-"]
-    helm(*upgrade, stdin=json.dumps(values or {}))
+    helm(*upgrade, stdin=json.dumps({"assignedUsers": ASSIGNS_USERS} | (values or {})))
     settle()
 
 

@@ -19,7 +19,7 @@ def fake_vllm(name: str, *flags: str) -> Json:
     """The paced fake engine, with vLLM's command line and metrics."""
     return {
         "image": release.image("weir-fake-engine"),
-        "command": ["vllm", "serve", name, "--host=0.0.0.0", *flags],
+        "command": ["vllm", "serve", name, "--host=::", *flags],
         "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
     }
 

@@ -26,7 +26,7 @@ def recommended_by_gauge(autoscaler):
 @pytest.mark.alone
 def test_plain_llama_cpp_is_observed_then_scaled_then_woken_from_zero(namespace, tmp_path):
     llama_cpp.prepare(namespace, tmp_path)
-    flags = "--host 0.0.0.0 --port 8000 --metrics --threads-http 64 --model /gguf/random.gguf"
+    flags = "--host :: --port 8000 --metrics --threads-http 64 --model /gguf/random.gguf"
     container = {
         "image": llama_cpp.IMAGE,
         "args": [*flags.split(), *llama_cpp.FLAGS],

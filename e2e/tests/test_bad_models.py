@@ -23,6 +23,9 @@ def schedule(**fields):
     [
         ({"source": "s3://bucket/weights"}, "must be hf://"),
         ({"source": "pvc://models/../etc"}, "no '..'"),
+        ({"source": "file://weights/llama"}, "file:///path"),
+        ({"gpuResource": "amd.com/gpu"}, "gpuResource needs gpus"),
+        ({"gpus": 1, "gpuResource": "memory"}, "spec.gpuResource"),
         ({"source": "hf://--api-key/x"}, "must be hf://"),
         ({"autoscaling": {}}, "maxReplicas: Required"),
         ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "at least minReplicas"),

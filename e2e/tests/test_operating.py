@@ -12,6 +12,8 @@ from harness.model import Namespace
 from harness.paths import ROOT
 from harness.wait import wait_for
 
+GPU_SLICE = "nvidia.com/mig-1g.10gb"
+
 
 def may(account, verb, resource, namespace):
     user = f"system:serviceaccount:{release.NAMESPACE}:{account}"
@@ -40,14 +42,21 @@ def test_the_api_server_accepts_every_example(namespace):
 
 def test_the_pods_of_every_engine_pass_pod_security_and_mount_no_token(namespace):
     nowhere = {"spec": {"nodeSelector": {"no-such": "node"}}}
+    engines = [{"type": kind} for kind in ("Weir", "VLLM", "SGLang", "TEI", "LlamaCpp")]
+    engines.append({"type": "TGI", "image": "localhost/tgi:rootless"})
     models = [
-        namespace.model(f"idle-{kind.lower()}", engine={"type": kind}, gpus=1, podTemplate=nowhere)
-        for kind in ("Weir", "VLLM", "SGLang", "TGI", "TEI", "LlamaCpp")
+        namespace.model(f"idle-{each['type'].lower()}", engine=each, gpus=1, podTemplate=nowhere)
+        for each in engines
     ]
     for model in models:
         model.wait_for_condition("Ready", "False", saying="No node takes pod")
         (pod,) = model.pods()
         assert "serviceAccountToken" not in json.dumps(pod.raw["spec"])
+
+
+def test_tgis_default_image_says_that_it_needs_root_where_that_is_forbidden(namespace):
+    model = namespace.model("root-tgi", engine={"type": "TGI"}, gpus=1)
+    model.wait_for_condition("Ready", "False", saying="runAsUser=0")
 
 
 @pytest.mark.parametrize("account", ["weir-operator", "weir-gateway"])
@@ -110,7 +119,7 @@ def pretend_gpus(count):
     """An extended resource in the node's status, which only the scheduler looks at."""
 
     def advertise(gpus):
-        status = json.dumps({"status": {"capacity": {"nvidia.com/gpu": str(gpus)}}})
+        status = json.dumps({"status": {"capacity": {GPU_SLICE: str(gpus)}}})
         node = kube.kubectl("get", "nodes", "--output=name").strip()
         kube.kubectl("patch", node, "--subresource=status", "--type=merge", "--patch", status)
 
@@ -125,7 +134,7 @@ def pretend_gpus(count):
 def test_two_models_trade_a_budget_and_never_exceed_it(own_release, namespace):
     release.install({"gpuBudgets": {"default": 4}})
     autoscaling = {"maxReplicas": 6, "targetTokensInQueue": 10, "scaleDownDelay": "2s"}
-    spec = {"gpus": 1, "autoscaling": autoscaling}
+    spec = {"gpus": 1, "gpuResource": GPU_SLICE, "autoscaling": autoscaling}
     pace = ["--max-num-seqs=1", "--step-ms=100"]
 
     def wait_for_split(*ready):
