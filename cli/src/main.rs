@@ -27,7 +27,7 @@ struct Cli {
 enum Command {
     /// Check dashboards, rules and autoscalers against an engine's metrics
     Check(check::Args),
-    /// Replay a trace against Weir's scaling law and against HPA, KEDA and Knative
+    /// Replay a trace against Weir's autoscaler and against HPA, KEDA and Knative
     Simulate(Box<simulate::Args>),
     /// Send a trace or a rate to a live endpoint, and report its latency
     Bench(Box<bench::Args>),

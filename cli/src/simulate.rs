@@ -1,4 +1,4 @@
-//! `weir simulate`: replay a trace against Weir's law and its peers.
+//! `weir simulate`: replay a trace against Weir's autoscaler and its peers.
 
 mod caveats;
 mod history;

@@ -68,7 +68,7 @@ def add_ready_pod(name: str, template: Json, address: str) -> None:
 
 
 def add_model(index: int) -> None:
-    # The law decides as usual, but the count stays, because nothing here would follow it.
+    # The autoscaler decides as usual, but the count stays, because nothing here would follow it.
     autoscaling = {"minReplicas": REPLICAS, "maxReplicas": REPLICAS}
     spec = {"source": "hf://owner/model", "autoscaling": autoscaling}
     model = {"apiVersion": "weir.dev/v1alpha1", "kind": "Model", "spec": spec}

@@ -16,7 +16,7 @@ use crate::route::Route;
 const LONGEST_HELD_BYTES: usize = 256 << 10;
 
 pub(crate) struct Answer {
-    pub(crate) response: Response<Pieces>,
+    pub(crate) response: Response<ResponseChunks>,
     pub(crate) first: Bytes,
     pub(crate) reply: Reply,
 }
@@ -26,7 +26,7 @@ impl Answer {
     /// can still go elsewhere. A refusal's short body is read too, which keeps its connection usable.
     pub(crate) async fn read(response: Response<Incoming>, route: Route) -> hyper::Result<Self> {
         let is_stream = events::is_stream(response.headers());
-        let mut response = response.map(|body| Pieces::new(body, is_stream));
+        let mut response = response.map(|body| ResponseChunks::new(body, is_stream));
         // What a stream means if it ends before its first token.
         let (mut first, mut in_body) = (Vec::new(), Reply::ServerError);
         while let Some(piece) = poll_fn(|context| response.body_mut().poll_next(context)).await? {
@@ -49,14 +49,14 @@ impl Answer {
 
 /// A response's body. A stream comes in whole events, so that if it is cut the client has no half
 /// of one before our error.
-pub(crate) struct Pieces {
+pub(crate) struct ResponseChunks {
     body: Incoming,
     pub(crate) is_stream: bool,
     /// The start of the next event.
     pub(crate) unfinished: Vec<u8>,
 }
 
-impl Pieces {
+impl ResponseChunks {
     fn new(body: Incoming, is_stream: bool) -> Self {
         Self { body, is_stream, unfinished: Vec::new() }
     }

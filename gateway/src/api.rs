@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Path, Request, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -13,7 +13,7 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tracing::Instrument;
-use weir_service::ApiError;
+use weir_service::{ApiError, REQUEST_ID, assign_request_id};
 
 use crate::caller::Caller;
 use crate::directory::Listing;
@@ -21,15 +21,12 @@ use crate::forward::{Outgoing, forward};
 use crate::keep_alive::keep_alive;
 use crate::keys::API_KEY_HEADER;
 use crate::memory::{detach, discard};
-use crate::place::Place;
 use crate::queue::Arrival;
+use crate::queue_entry::QueueEntry;
 use crate::refusal::Refusal;
 use crate::request::summarise;
 use crate::route::{ROUTES, Route};
 use crate::{Gateway, admin};
-
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const LONGEST_REQUEST_ID: usize = 128;
 
 pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
     let add = |router: Router<_>, (path, route)| {
@@ -52,19 +49,11 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
         .with_state(gateway)
 }
 
-/// Gives the request an id, unless it brought one that is fit for a log line.
 fn identify(mut request: Request, next: Next) -> impl Future<Output = Response> {
-    let is_plain = |id: &&str| {
-        (1..=LONGEST_REQUEST_ID).contains(&id.len())
-            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
-    };
-    let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(is_plain);
-    let id = given.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
-    let value = HeaderValue::from_str(&id).expect("an id is plain ASCII");
-    request.headers_mut().insert(REQUEST_ID, value.clone());
-    let span = tracing::info_span!("request", request_id = id);
+    let id = assign_request_id(request.headers_mut());
+    let span = tracing::info_span!("request", request_id = id.to_str().unwrap_or_default());
     next.run(request).instrument(span).map(|mut response| {
-        response.headers_mut().insert(REQUEST_ID, value);
+        response.headers_mut().insert(REQUEST_ID, id);
         response
     })
 }
@@ -105,7 +94,7 @@ async fn receive(
     route: Route,
     mut headers: HeaderMap,
     body: &mut Body,
-) -> Result<(Box<Place>, Outgoing), Refusal> {
+) -> Result<(Box<QueueEntry>, Outgoing), Refusal> {
     let caller = Caller::of(gateway, &headers)?;
     if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Refusal::Compressed);
@@ -129,7 +118,7 @@ async fn receive(
         max_queue_bytes: gateway.memory.free(),
         max_queue_tokens: limits.max_queue_tokens,
     };
-    let place = Box::new(Place::join(queue, arrival, caller.key_name()));
+    let place = Box::new(QueueEntry::join(queue, arrival, caller.key_name()));
     Ok((place, Outgoing::new(path, headers, body, reservation)))
 }
 

@@ -8,14 +8,14 @@ use weir_queue::{Tenant, Tier};
 
 use crate::Gateway;
 use crate::directory::Listing;
-use crate::keys::Grant;
+use crate::keys::KeyPolicy;
 use crate::refusal::Refusal;
 
 const TENANT_HEADER: &str = "weir-tenant";
 
 /// Without a key file, anybody may use any Model, and is the tenant that they say they are.
 pub(crate) struct Caller {
-    grant: Option<Arc<Grant>>,
+    grant: Option<Arc<KeyPolicy>>,
     pub(crate) tenant: Tenant,
 }
 

@@ -1,4 +1,4 @@
-//! Takes a request from its place in line to the first byte of an answer. Until then the
+//! Takes a request from the queue to the first byte of an answer. Until then the
 //! client has been sent nothing, not even a status, so the request can go anywhere.
 
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use crate::Gateway;
 use crate::answer::Answer;
 use crate::memory::{Reservation, detach};
 use crate::metrics::Outcome;
-use crate::place::Place;
+use crate::queue_entry::QueueEntry;
 use crate::refusal::Refusal;
 use crate::relay::relay;
 use crate::reply::Reply;
@@ -79,7 +79,7 @@ struct Failures {
 
 pub(crate) async fn forward(
     gateway: Arc<Gateway>,
-    mut place: Box<Place>,
+    mut place: Box<QueueEntry>,
     outgoing: Outgoing,
 ) -> Result<Response, Refusal> {
     let mut failures = Failures::default();
@@ -122,7 +122,7 @@ pub(crate) async fn forward(
 
 impl Failures {
     /// `None` for a reply that goes to the client.
-    fn judge(&mut self, reply: Reply, place: &Place, engine: SocketAddr) -> Option<Setback> {
+    fn judge(&mut self, reply: Reply, place: &QueueEntry, engine: SocketAddr) -> Option<Setback> {
         match reply {
             Reply::Good | Reply::Invalid => None,
             Reply::Busy => Some(Setback::Full),
@@ -147,7 +147,7 @@ impl Failures {
 
 async fn attempt(
     gateway: &Gateway,
-    place: &Place,
+    place: &QueueEntry,
     outgoing: &Outgoing,
     offer: Offer,
 ) -> Result<Answer, Fault> {

@@ -21,7 +21,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What one key may use, and how it is served.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Grant {
+pub(crate) struct KeyPolicy {
     scopes: Vec<Scope>,
     pub(crate) tenant: Tenant,
     /// A label in the metrics.
@@ -37,7 +37,7 @@ enum Scope {
     Model(ModelKey),
 }
 
-impl Grant {
+impl KeyPolicy {
     /// `words` are those after the key.
     fn parse<'a>(digest: &[u8; 32], words: impl Iterator<Item = &'a str>) -> anyhow::Result<Self> {
         const SCOPES: &str = "a key must be followed by NAMESPACE/MODEL, NAMESPACE/* or *";
@@ -107,7 +107,7 @@ impl Scope {
     }
 }
 
-type Keys = HashMap<[u8; 32], Arc<Grant>>;
+type Keys = HashMap<[u8; 32], Arc<KeyPolicy>>;
 
 fn parse(text: &str) -> anyhow::Result<Keys> {
     let mut keys = Keys::new();
@@ -116,7 +116,7 @@ fn parse(text: &str) -> anyhow::Result<Keys> {
         let Some(key) = words.next() else { continue };
         let digest = Sha256::digest(key).into();
         let grant =
-            Grant::parse(&digest, words).map_err(|error| anyhow!("line {number}: {error}"))?;
+            KeyPolicy::parse(&digest, words).map_err(|error| anyhow!("line {number}: {error}"))?;
         if keys.insert(digest, Arc::new(grant)).is_some() {
             bail!("line {number}: this key is listed twice; put its Models on one line");
         }
@@ -139,7 +139,7 @@ impl KeyFile {
         Ok(file)
     }
 
-    pub(crate) fn grant(&self, headers: &HeaderMap) -> Option<Arc<Grant>> {
+    pub(crate) fn grant(&self, headers: &HeaderMap) -> Option<Arc<KeyPolicy>> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let authorization = text("authorization").and_then(|it| it.split_once(' '));
         let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));

@@ -149,7 +149,7 @@ impl Queue {
 
     fn dispatch(self: &Arc<Self>, state: &mut State, now: Instant) {
         while let Some((ticket, offer)) = state.pool.dispatch(now) {
-            // A sleeper that has just gone is cleaned up by its `Place`.
+            // A sleeper that has just gone is cleaned up by its `QueueEntry`.
             state.sleepers.remove(&ticket).map(|sleeper| sleeper.send(Ok(offer)));
         }
         let Some(chance) = state.pool.next_chance(now) else { return };

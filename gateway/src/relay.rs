@@ -13,11 +13,11 @@ use hyper::body::{Body as HttpBody, Frame};
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::Gateway;
-use crate::answer::{Answer, Pieces};
+use crate::answer::{Answer, ResponseChunks};
 use crate::events::{self, Event};
 use crate::keep_alive::NO_BUFFERING;
 use crate::metrics::Outcome;
-use crate::place::Place;
+use crate::queue_entry::QueueEntry;
 use crate::refusal::Refusal;
 use crate::reply::Reply;
 
@@ -26,7 +26,7 @@ use crate::reply::Reply;
 const SHORT_SILENCE: f64 = 0.1;
 const SILENCE_CHECK: Duration = Duration::from_secs(1);
 
-pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Box<Place>) -> Response {
+pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Box<QueueEntry>) -> Response {
     let Answer { mut response, first, reply } = answer;
     match reply {
         Reply::Good => {}
@@ -57,14 +57,14 @@ pub(crate) fn relay(gateway: Arc<Gateway>, answer: Answer, mut place: Box<Place>
 /// A client that disconnects drops this, which closes the engine's connection in turn.
 struct Relay {
     first: Option<Bytes>,
-    rest: Pieces,
+    rest: ResponseChunks,
     has_ended: bool,
     has_sent_error: bool,
     last_piece: Instant,
     /// Set far more seldom than pieces come, so it may ring early.
     silence: Pin<Box<Sleep>>,
     gateway: Arc<Gateway>,
-    place: Box<Place>,
+    place: Box<QueueEntry>,
     /// Carries the request's id into the log.
     span: tracing::Span,
 }

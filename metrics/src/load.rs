@@ -144,7 +144,7 @@ pub struct TokenCounters {
     pub requests_corrupted: Option<f64>,
 }
 
-/// What that work cost, from which the scaling law learns the price of a token.
+/// What that work cost, from which the autoscaler learns the price of a token.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CostCounters {

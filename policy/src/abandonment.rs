@@ -1,7 +1,7 @@
 //! Work that arrived, waited and went away unserved says nothing of the size that is needed. It
 //! counts as demand while it waits, since nobody can know. Afterwards it is forgotten.
 
-use crate::meter::Measure;
+use crate::meter::Measurement;
 use crate::planner::Planner;
 use crate::tuning::{RATE_SECONDS, SETTLING_SECONDS};
 
@@ -25,7 +25,7 @@ impl Abandonment {
     pub(crate) fn observe(
         &mut self,
         planner: &Planner,
-        measure: &Measure,
+        measure: &Measurement,
         over_target: bool,
         now: f64,
     ) -> Option<Planner> {

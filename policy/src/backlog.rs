@@ -12,7 +12,7 @@ pub(crate) struct Backlog {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Need {
+pub(crate) struct ReplicaNeed {
     pub replicas: u32,
     pub basis: Basis,
 }
@@ -43,7 +43,7 @@ impl Backlog {
         rate: f64,
         cold_start: f64,
         catch_up: f64,
-    ) -> Need {
+    ) -> ReplicaNeed {
         let for_work = queue.work.map(|work| {
             // Pods that cannot start make the backlog grow, and more of them would not shrink it.
             let work_left = match has_stuck_pods(seen, cold_start) {
@@ -55,14 +55,14 @@ impl Backlog {
             // each answer show little more demand than the fleet serves.
             let stands = seen.now.as_secs_f64() - self.since > RECENT_SECONDS.min(cold_start);
             let replicas = if stands { exact.ceil() } else { exact.round() } as u32;
-            Need { replicas, basis: Basis::Work { rate, work_left, exact } }
+            ReplicaNeed { replicas, basis: Basis::Work { rate, work_left, exact } }
         });
-        let one_more = Need { replicas: self.ready_before + 1, basis: Basis::OneMore };
+        let one_more = ReplicaNeed { replicas: self.ready_before + 1, basis: Basis::OneMore };
         // A target in tokens is taken at its word, and so is any while tokens have no price.
         let need = match (queue.target, for_work) {
             (Target::QueueDelay(_), Some(need)) => need,
             (Target::TokensInQueue(_), Some(need)) if need.replicas > self.ready_before => need,
-            (Target::TokensInQueue(each), None) => Need {
+            (Target::TokensInQueue(each), None) => ReplicaNeed {
                 replicas: (queue.tokens / each.max(1.0)).ceil() as u32,
                 basis: Basis::Tokens,
             },
@@ -71,7 +71,7 @@ impl Backlog {
         // A request runs on one replica, however large it is.
         let one_each = (f64::from(seen.ready()) + queue.requests.max(1.0)).ceil() as u32;
         if need.replicas > one_each {
-            Need { replicas: one_each, basis: Basis::Requests }
+            ReplicaNeed { replicas: one_each, basis: Basis::Requests }
         } else {
             need
         }

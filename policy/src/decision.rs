@@ -1,4 +1,4 @@
-//! What the law answers.
+//! What the autoscaler answers.
 
 use std::time::Duration;
 

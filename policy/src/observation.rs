@@ -1,10 +1,10 @@
-//! All that the law sees of a fleet.
+//! All that the autoscaler sees of a fleet.
 
 use std::time::Duration;
 
 use weir_metrics::{HeldLoad, Reading};
 
-/// One Model at one moment. The law expects one about every second.
+/// One Model at one moment. The autoscaler expects one about every second.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
     /// Time on any clock that never goes back.
@@ -63,7 +63,7 @@ impl ReplicaState {
 }
 
 impl Observation<'_> {
-    /// One absurd number would stay in the law's averages for ever, so it counts as unknown.
+    /// One absurd number would stay in the autoscaler's averages for ever, so it counts as unknown.
     pub(crate) fn believable(&self) -> Self {
         match self.held.is_plausible() {
             true => *self,

@@ -17,7 +17,7 @@ const HOLDS: usize = 2;
 
 /// What the plan must achieve.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Goal {
+pub(crate) struct PlanTarget {
     /// How far a record reaches back. The rarer the misses that matter, the further.
     pub record_seconds: f64,
     /// The replicas that it is worth to serve one replica's demand on time.
@@ -111,7 +111,7 @@ impl Planner {
         self.peaks = Default::default();
     }
 
-    pub(crate) fn plan(&mut self, traffic: &Traffic, goal: &Goal) -> Plan {
+    pub(crate) fn plan(&mut self, traffic: &Traffic, goal: &PlanTarget) -> Plan {
         let plans = self.replay(traffic, goal);
         self.followed = self.best(goal.price);
         let plan = plans[self.followed.0][self.followed.1];
@@ -128,7 +128,7 @@ impl Planner {
     }
 
     /// Has each shadow fleet serve the traffic, and returns its plan.
-    fn replay(&mut self, traffic: &Traffic, goal: &Goal) -> [[Plan; MARGINS]; HOLDS] {
+    fn replay(&mut self, traffic: &Traffic, goal: &PlanTarget) -> [[Plan; MARGINS]; HOLDS] {
         let Traffic { now, seconds, arrived, cold_start, .. } = *traffic;
         let (Demand { level, rate, .. }, record) = (self.demand, &mut self.record);
         // A quiet hour shows little of the jumps that traffic makes.

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use crate::backlog::{Basis, Need};
+use crate::backlog::{Basis, ReplicaNeed};
 use crate::flex::FlexNeed;
 use crate::planner::Plan;
 use crate::queue::Queue;
@@ -14,7 +14,7 @@ const MILLISECOND: f64 = Duration::from_millis(1).as_secs_f64();
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cause {
     Plan(Plan),
-    Backlog { need: Need, cold_start: f64 },
+    Backlog { need: ReplicaNeed, cold_start: f64 },
     Wake,
     Idle { seconds: f64 },
 }
@@ -80,7 +80,7 @@ impl Cause {
                      margin of {margin:.2} replicas, {why}, that makes {exact:.2}{rounding}. {state}"
                 )
             }
-            Self::Backlog { need: Need { replicas, basis }, cold_start } => match basis {
+            Self::Backlog { need: ReplicaNeed { replicas, basis }, cold_start } => match basis {
                 Basis::Work { rate, work_left, exact } => format!(
                     "{state}. Demand is {rate:.2} replicas, and {work_left:.0} replica-seconds of \
                      work will still wait after a cold start of {cold_start:.0} s. Serving both \

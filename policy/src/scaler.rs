@@ -8,8 +8,8 @@ use crate::cold_start::ColdStarts;
 use crate::flex::FlexDemand;
 use crate::limit::Limits;
 use crate::meter::Meter;
+use crate::objective_tracker::{FleetState, ObjectiveTracker};
 use crate::planner::{Plan, Planner, short_hold_seconds};
-use crate::promise::{Evidence, Promise};
 use crate::queue::Queue;
 use crate::reason::Cause;
 use crate::shadow::Traffic;
@@ -28,18 +28,18 @@ pub struct Scaler {
     flex: FlexDemand,
     planner: Planner,
     abandonment: Abandonment,
-    promise: Promise,
+    objective_tracker: ObjectiveTracker,
     plan: Plan,
     backlog: Option<Backlog>,
     limits: Limits,
     /// As it was when a token was last served.
     history: Option<History>,
-    last: Option<Last>,
+    last: Option<LastEvents>,
 }
 
 /// When each thing last happened, and the last decision.
 #[derive(Clone, Copy, Debug)]
-struct Last {
+struct LastEvents {
     measured: f64,
     queue_empty: f64,
     over_target: f64,
@@ -57,7 +57,7 @@ impl Scaler {
         let mut scaler = Self {
             meter: Meter::new(&learned),
             planner: Planner::new(record),
-            promise: Promise::new(feedback, attainment),
+            objective_tracker: ObjectiveTracker::new(feedback, attainment),
             history: learned.history,
             ..Self::default()
         };
@@ -89,13 +89,13 @@ impl Scaler {
 
     /// Call with the requests that were judged since the last call, before `decide`.
     pub fn record_outcomes(&mut self, outcomes: Outcomes) {
-        self.promise.record(outcomes);
+        self.objective_tracker.record(outcomes);
     }
 
     /// How the requests of about the last six hours have fared. It stays the same while the Model
     /// is idle.
     pub fn attainment(&self, objective: &Objective) -> Attainment {
-        self.promise.attainment.against(objective)
+        self.objective_tracker.attainment.against(objective)
     }
 
     /// Drops the prices and the cold start, for a fleet whose replicas are now of another kind.
@@ -108,7 +108,7 @@ impl Scaler {
         let seen = &seen.believable();
         let (now, desired) = (seen.now.as_secs_f64(), seen.desired);
         // A scaler that has just started does not know that the fleet is too large.
-        let mut last = self.last.unwrap_or(Last {
+        let mut last = self.last.unwrap_or(LastEvents {
             measured: now - 1.0,
             queue_empty: now,
             over_target: f64::NEG_INFINITY,
@@ -142,7 +142,7 @@ impl Scaler {
             (wanted, if may_shrink { wanted } else { wanted.max(desired) }, cause)
         };
         let replicas = size.max(settings.fewest_replicas()).min(settings.max_replicas);
-        self.last = Some(Last { replicas, ..last });
+        self.last = Some(LastEvents { replicas, ..last });
 
         let reason = || cause.explain(size, stand_ins, desired, replicas, &queue, settings);
         Decision {
@@ -156,7 +156,7 @@ impl Scaler {
     }
 
     /// Brings every estimate up to date.
-    fn observe(&mut self, settings: &Settings, seen: &Observation, last: &mut Last) -> Queue {
+    fn observe(&mut self, settings: &Settings, seen: &Observation, last: &mut LastEvents) -> Queue {
         let (now, cold_start) = (seen.now.as_secs_f64(), self.cold_starts.seconds());
         self.meter.set_time_per_output_token(settings.time_per_output_token());
         // Observations that come close together are decided on, but not measured.
@@ -201,7 +201,7 @@ impl Scaler {
             });
             let has_gateway = seen.held.counters.is_some();
             let objective = settings.objective.filter(|_| has_gateway);
-            let goal = self.promise.goal(settings);
+            let goal = self.objective_tracker.goal(settings);
             let traffic = Traffic {
                 now,
                 seconds,
@@ -216,7 +216,7 @@ impl Scaler {
             };
             self.plan = self.planner.plan(&traffic, &goal);
         }
-        let evidence = Evidence {
+        let evidence = FleetState {
             now,
             seconds,
             demand: self.planner.demand.rate,
@@ -228,9 +228,9 @@ impl Scaler {
             has_stuck_pods: backlog::has_stuck_pods(seen, cold_start),
             is_pace_reachable: self.meter.is_pace_reachable(),
         };
-        self.promise.observe(settings.objective.as_ref(), &evidence);
+        self.objective_tracker.observe(settings.objective.as_ref(), &evidence);
         if served {
-            let Promise { feedback, attainment, .. } = self.promise;
+            let ObjectiveTracker { feedback, attainment, .. } = self.objective_tracker;
             self.history = Some(History { record: self.planner.record, feedback, attainment });
         }
         queue
@@ -240,7 +240,7 @@ impl Scaler {
     fn wanted(&self, settings: &Settings, seen: &Observation, queue: &Queue) -> (u32, Cause) {
         let (rate, cold_start) = (self.planner.demand.rate, self.cold_starts.seconds());
         let planned = self.plan.size(seen.desired.saturating_sub(seen.held.replicas_ejected));
-        let catch_up = self.promise.goal(settings).catch_up;
+        let catch_up = self.objective_tracker.goal(settings).catch_up;
         match self.backlog.map(|backlog| backlog.need(seen, queue, rate, cold_start, catch_up)) {
             Some(need) if need.replicas > planned => {
                 (need.replicas, Cause::Backlog { need, cold_start })

@@ -1,4 +1,4 @@
-//! What the Model's owner asks of the law.
+//! What the Model's owner asks of the autoscaler.
 
 use std::time::Duration;
 

@@ -47,12 +47,12 @@ struct Probe {
 
 /// How a sound replica has done.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Record {
+pub(crate) struct HealthRecord {
     last_served: Instant,
     failure_share: f64,
 }
 
-impl Record {
+impl HealthRecord {
     pub(crate) fn best(self, other: Self) -> Self {
         Self {
             last_served: self.last_served.max(other.last_served),
@@ -78,7 +78,7 @@ impl Health {
     }
 
     /// One of its errors is held against it.
-    pub(crate) fn blame(&mut self, peers: Option<Record>, now: Instant) {
+    pub(crate) fn blame(&mut self, peers: Option<HealthRecord>, now: Instant) {
         if self.failures >= self.errors {
             return;
         }
@@ -98,10 +98,10 @@ impl Health {
     }
 
     /// `None` unless it has served, and has not been suspect since.
-    pub(crate) fn record(&self) -> Option<Record> {
+    pub(crate) fn record(&self) -> Option<HealthRecord> {
         let last_served = self.last_served.filter(|_| !self.is_suspect())?;
         let failure_share = self.past_failures / (self.past_failures + self.past_answers);
-        Some(Record { last_served, failure_share })
+        Some(HealthRecord { last_served, failure_share })
     }
 
     pub(crate) fn is_suspect(&self) -> bool {

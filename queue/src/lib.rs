@@ -33,12 +33,12 @@ use weir_metrics::{FlexLoad, GatewayCounters, HeldLoad, Objective, Reading, Requ
 use deferred::Deferred;
 pub use pace::Setback;
 pub use replica::Endpoint;
-use replica::{Replica, Shape};
+use replica::{EngineLimits, Replica};
 use replicas::Replicas;
 use request::Request;
 pub use request::{Demand, Tenant, Ticket, Tier};
 pub use routing::Conversation;
-use routing::Homes;
+use routing::PrefixAffinity;
 use shares::FairQueue;
 pub use shares::Resource;
 pub use verdict::{Ending, is_slow};
@@ -64,9 +64,9 @@ pub struct Pool {
     objective: Option<Objective>,
     prefill_price: PrefillPrice,
     counters: GatewayCounters,
-    homes: Homes,
+    affinity: PrefixAffinity,
     /// Replicas of a Model are alike, so what one reports holds for the next to start.
-    shape: Shape,
+    shape: EngineLimits,
     mean_request_tokens: f64,
     tickets_issued: u64,
 }
@@ -145,7 +145,7 @@ impl Pool {
         let gives_way = gives_way || tier == Tier::Flex;
         let has_room =
             |replica: &Replica| replica.has_room(&self.shape, &request.demand, gives_way, now);
-        let place = routing::choose(&self.replicas.0, request, &self.homes, has_room, now)?;
+        let place = routing::choose(&self.replicas.0, request, &self.affinity, has_room, now)?;
 
         let replica = &mut self.replicas.0[place];
         let request =
@@ -172,7 +172,7 @@ impl Pool {
         request.began = Some(now);
         self.waiting[ticket.tier as usize].confirm(ticket, &request.demand);
         if let Some(conversation) = request.demand.conversation {
-            self.homes.remember(conversation, *engine);
+            self.affinity.remember(conversation, *engine);
         }
         if let Some(replica) = self.replicas.find(*engine) {
             replica.begin(request);

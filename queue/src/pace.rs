@@ -35,7 +35,7 @@ const DOWN_PAUSE: Duration = Duration::from_millis(100);
 const MOST_DOUBLINGS: u32 = 4;
 
 #[derive(Debug)]
-pub(crate) struct Pace {
+pub(crate) struct DispatchRate {
     /// The offers that one round may hold.
     window: u32,
     /// The offers of this round that have had no answer.
@@ -46,7 +46,7 @@ pub(crate) struct Pace {
     setbacks_in_a_row: u32,
 }
 
-impl Default for Pace {
+impl Default for DispatchRate {
     fn default() -> Self {
         Self {
             window: FIRST_WINDOW,
@@ -59,7 +59,7 @@ impl Default for Pace {
     }
 }
 
-impl Pace {
+impl DispatchRate {
     /// `None` when the replica may have an offer now.
     pub(crate) fn closed_until(&self, now: Instant) -> Option<Instant> {
         let round = self.round_ends.filter(|_| self.unanswered >= self.window);

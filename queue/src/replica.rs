@@ -6,7 +6,7 @@ use std::time::Instant;
 use weir_metrics::Reading;
 
 use crate::health::Health;
-use crate::pace::{Pace, Setback};
+use crate::pace::{DispatchRate, Setback};
 use crate::request::{Demand, Request, Tier};
 use crate::reserve::FlexLimit;
 
@@ -79,9 +79,9 @@ pub(crate) struct Replica {
     pub(crate) ready: bool,
     pub(crate) in_flight: InFlight,
     pub(crate) health: Health,
-    pace: Pace,
+    pace: DispatchRate,
     /// For the requests that give way. They are refused first, which must not hold up the others.
-    spare_pace: Pace,
+    spare_pace: DispatchRate,
     flex_limit: FlexLimit,
     /// The most sequences in flight by the last reading, for an engine that takes whatever it is
     /// sent.
@@ -102,8 +102,8 @@ impl Replica {
             ready: true,
             in_flight: InFlight::default(),
             health: Health::default(),
-            pace: Pace::default(),
-            spare_pace: Pace::default(),
+            pace: DispatchRate::default(),
+            spare_pace: DispatchRate::default(),
             flex_limit: FlexLimit::blind(1.0),
             cap: FIRST_CAP,
             keeping_up: true,
@@ -125,7 +125,7 @@ impl Replica {
     /// A request that `gives_way` is not sent to wait in an engine.
     pub(crate) fn has_room(
         &self,
-        shape: &Shape,
+        shape: &EngineLimits,
         demand: &Demand,
         gives_way: bool,
         now: Instant,
@@ -168,17 +168,19 @@ impl Replica {
         match setback {
             Some(Setback::Down) => self.pace.set_back(Setback::Down, request.last_offered, now),
             Some(setback) => self.pace_of(request).set_back(setback, request.last_offered, now),
-            None => [&mut self.pace, &mut self.spare_pace].into_iter().for_each(Pace::room_made),
+            None => {
+                [&mut self.pace, &mut self.spare_pace].into_iter().for_each(DispatchRate::room_made)
+            }
         }
     }
 
-    fn pace_of(&mut self, request: &Request) -> &mut Pace {
+    fn pace_of(&mut self, request: &Request) -> &mut DispatchRate {
         if request.gave_way { &mut self.spare_pace } else { &mut self.pace }
     }
 
     /// Readings come too seldom to open the cap for a burst. So each answer that begins opens it
     /// too, and an engine that keeps up may have as many as one has been seen to run.
-    fn is_under_cap(&self, shape: &Shape) -> bool {
+    fn is_under_cap(&self, shape: &EngineLimits) -> bool {
         let InFlight { tokens, sequences, decode_tokens, answering, .. } = self.in_flight;
         if decode_tokens == 0 {
             // Embeddings end in the step that takes them: enough for this step and the next.
@@ -203,7 +205,7 @@ impl Replica {
         due.then_some(self.endpoint)
     }
 
-    pub(crate) fn observe(&mut self, reading: Option<&Reading>, shape: &Shape) {
+    pub(crate) fn observe(&mut self, reading: Option<&Reading>, shape: &EngineLimits) {
         self.asking = false;
         match reading {
             Some(
@@ -228,7 +230,7 @@ impl Replica {
 
 /// The limits of a Model's engines, as far as they are known.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Shape {
+pub(crate) struct EngineLimits {
     step_tokens: Option<f64>,
     max_sequences: Option<f64>,
     pub(crate) token_capacity: Option<f64>,
@@ -236,7 +238,7 @@ pub(crate) struct Shape {
     most_running: f64,
 }
 
-impl Shape {
+impl EngineLimits {
     pub(crate) fn learn(&mut self, reading: &Reading) {
         self.step_tokens = reading.batch_token_budget.or(self.step_tokens);
         self.max_sequences = reading.max_sequences.or(self.max_sequences);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use crate::health::{Health, Record};
+use crate::health::{Health, HealthRecord};
 use crate::pace::Setback;
 use crate::replica::{Endpoint, Replica};
 use crate::request::Request;
@@ -58,7 +58,7 @@ impl Replicas {
     /// Holds an error against the replica that made it.
     pub(crate) fn blame(&mut self, engine: SocketAddr, now: Instant) {
         let peers = self.ready().filter(|peer| peer.address() != engine);
-        let peers = peers.filter_map(|peer| peer.health.record()).reduce(Record::best);
+        let peers = peers.filter_map(|peer| peer.health.record()).reduce(HealthRecord::best);
         self.health(engine, |health| health.blame(peers, now));
         self.keep_some_in_rotation();
     }

@@ -5,7 +5,7 @@
 
 use weir_metrics::Reading;
 
-use crate::replica::{InFlight, Shape};
+use crate::replica::{EngineLimits, InFlight};
 use crate::request::Demand;
 
 const SEQUENCE_RESERVE: f64 = 0.25;
@@ -29,7 +29,7 @@ impl FlexLimit {
         Self { sequences, tokens: f64::INFINITY, most_sequences: sequences }
     }
 
-    pub(crate) fn new(reading: &Reading, ours: &InFlight, shape: &Shape) -> Self {
+    pub(crate) fn new(reading: &Reading, ours: &InFlight, shape: &EngineLimits) -> Self {
         let limit = |ours: u64, free: f64| ours as f64 + free.min(free * SHARE_PER_READING);
         let taken =
             (reading.requests_running + reading.requests_waiting).max(ours.sequences as f64);

@@ -21,12 +21,12 @@ pub struct Conversation {
 /// Where recent conversations were served. Two generations bound the memory: when the newer
 /// is full, the older is dropped.
 #[derive(Debug, Default)]
-pub(crate) struct Homes {
+pub(crate) struct PrefixAffinity {
     newer: HashMap<u64, SocketAddr>,
     older: HashMap<u64, SocketAddr>,
 }
 
-impl Homes {
+impl PrefixAffinity {
     const GENERATION: usize = 1750;
 
     pub(crate) fn remember(&mut self, conversation: Conversation, engine: SocketAddr) {
@@ -46,23 +46,24 @@ impl Homes {
 pub(crate) fn choose(
     replicas: &[Replica],
     request: &Request,
-    homes: &Homes,
+    affinity: &PrefixAffinity,
     has_room: impl Fn(&Replica) -> bool,
     now: Instant,
 ) -> Option<usize> {
     let mut best = None;
     for (place, replica) in replicas.iter().enumerate() {
-        let key = (Doubt::of(replica, request, now), replica.in_flight.tokens, place);
+        let key = (HealthRank::of(replica, request, now), replica.in_flight.tokens, place);
         if best.is_none_or(|best| key < best) && has_room(replica) {
             best = Some(key);
         }
     }
-    let (doubt, least, idlest) = best?;
+    let (health_rank, least, idlest) = best?;
     let Some(conversation) = request.demand.conversation else { return Some(idlest) };
-    let is_candidate =
-        |replica: &Replica| Doubt::of(replica, request, now) == doubt && has_room(replica);
+    let is_candidate = |replica: &Replica| {
+        HealthRank::of(replica, request, now) == health_rank && has_room(replica)
+    };
 
-    let home = homes.of(conversation);
+    let home = affinity.of(conversation);
     let prefix_is_cached = home.is_some() || conversation.continued;
     let worth_of_prefix = if prefix_is_cached { 2 * request.demand.tokens() } else { 0 };
     let overloaded_above = least + least / 4 + worth_of_prefix;
@@ -74,9 +75,9 @@ pub(crate) fn choose(
 }
 
 /// The least is chosen. A request goes to a doubtful replica when no other has room, since waiting
-/// for a better one would hold up the whole line.
+/// for a better one would hold up the whole queue.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
+enum HealthRank {
     ProbeIsDue,
     /// The replica's recent errors count for a request that has met one already.
     None {
@@ -86,7 +87,7 @@ enum Doubt {
     FailedThisRequest,
 }
 
-impl Doubt {
+impl HealthRank {
     fn of(replica: &Replica, request: &Request, now: Instant) -> Self {
         let (health, is_retry) = (&replica.health, !request.failed_on.is_empty());
         let conversation = request.demand.conversation.map(|conversation| conversation.key);

@@ -61,7 +61,7 @@ struct Index {
 }
 
 impl FairQueue {
-    /// A newcomer starts one request behind the first in line, or a stream of newcomers would
+    /// A newcomer starts one request behind the first in the queue, or a stream of newcomers would
     /// hold everybody else up for ever.
     pub(crate) fn join(&mut self, ticket: Ticket, request: Request, mean_request_tokens: u64) {
         let first_in_line = self.index.by_virtual_time.first().map_or(u64::MAX, |first| first.0);

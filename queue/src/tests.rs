@@ -189,13 +189,13 @@ fn a_conversation_stays_home_when_the_fleet_grows() {
 #[test]
 fn two_gateways_agree_on_a_home_and_spread_conversations_over_the_fleet() {
     let (mut one, mut other) = (Bench::with(4, true), Bench::with(4, true));
-    let mut homes = BTreeSet::new();
+    let mut affinity = BTreeSet::new();
     for key in 0..50 {
         let home = one.serve(turn(key, false));
         assert_eq!(other.serve(turn(key, true)), home);
-        homes.insert(home);
+        affinity.insert(home);
     }
-    assert_eq!(homes.len(), 4);
+    assert_eq!(affinity.len(), 4);
 }
 
 #[test]
@@ -422,7 +422,7 @@ proptest! {
             bench.fill();
             bench.pool.observe(address(1), Some(&counts(0, 0)));
             bench.fill();
-            prop_assert!(!bench.pool.placed.is_empty(), "the line is stuck");
+            prop_assert!(!bench.pool.placed.is_empty(), "the queue is stuck");
             let Bench { pool, now } = &mut bench;
             let ended: Vec<_> = alive.extract_if(.., |ticket| !pool.is_waiting(*ticket)).collect();
             ended.into_iter().for_each(|ticket| pool.leave(ticket, Ending::Cancelled, *now));

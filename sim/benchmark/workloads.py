@@ -88,7 +88,7 @@ def main_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
 
 
 def tuning_set(data: Data) -> Iterator[tuple[str, Iterable[Request]]]:
-    """Other pairings, rates, paces and shapes, on which to try a change to the law."""
+    """Other pairings, rates, paces and shapes, on which to try a change to the autoscaler."""
     rotated = data.peaky[50:] + data.peaky[:50]
     mixes = in_turn(2700, (data.documents, 6), (data.code, 45), (data.reasoning, 10))
     wave = [1 + 0.6 * math.sin(index / 7) for index in range(73)]

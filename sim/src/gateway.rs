@@ -13,7 +13,7 @@ use crate::engine::Job;
 /// The blocks that tell conversations apart. The first is often a system prompt that all share.
 const OPENING_BLOCKS: usize = 2;
 
-/// The gateway's default, which the law plans flex work by. Here no request is refused for it.
+/// The gateway's default, which the autoscaler plans flex work by. Here it refuses no request.
 pub const MAX_QUEUE_WAIT: Duration = Duration::from_mins(10);
 
 pub(crate) struct Gateway<'a> {
@@ -35,7 +35,7 @@ impl<'a> Gateway<'a> {
     pub(crate) fn new(scenario: &Scenario) -> Self {
         let mut pool = Pool::default();
         pool.set_objective(scenario.settings.objective.filter(|_| scenario.gateway));
-        // Weir's law replaces this with what it learns. A peer learns nothing, and is told.
+        // Weir's autoscaler replaces this with what it learns. A peer learns nothing, and is told.
         pool.set_prefill_token_seconds(Some(scenario.profile.prompt_token_seconds()));
         let (waiting, origin) = (FxHashMap::default(), Instant::now());
         Self { pool, waiting, origin, streamed: !scenario.unstreamed }

@@ -1,5 +1,5 @@
-//! Replays a trace of requests against a simulated fleet, under Weir's scaling law and under
-//! the laws of HPA, KEDA and Knative.
+//! Replays a trace of requests against a simulated fleet, under Weir's autoscaler and under
+//! HPA, KEDA and Knative.
 //!
 //! ```text
 //! Trace ─► Clients ─► Gateway ─► Pod: Engine ─► Exporter ─► adapter ─► Autoscaler
@@ -7,8 +7,8 @@
 //!                                 └──────────── size, each second ─────────┘
 //! ```
 //!
-//! The gateway's queue, the adapters and Weir's law are the product's own code. Only the clients,
-//! the engines and Kubernetes are modelled.
+//! The gateway's queue, the adapters and Weir's autoscaler are the product's own code. Only the
+//! clients, the engines and Kubernetes are modelled.
 
 mod clients;
 mod engine;
@@ -17,7 +17,6 @@ mod fleet;
 mod gateway;
 mod histogram;
 pub mod history;
-mod law;
 mod peers;
 mod plot;
 mod pod;
@@ -29,6 +28,7 @@ mod sweep;
 mod tally;
 mod threshold;
 mod trace;
+mod weir_autoscaler;
 
 pub use gateway::MAX_QUEUE_WAIT;
 pub use plot::plot;

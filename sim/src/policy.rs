@@ -10,7 +10,7 @@ use crate::run::Autoscaler;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
     Weir,
-    /// Weir's law on replicas of vLLM, whichever engine the scenario names.
+    /// Weir's autoscaler on replicas of vLLM, whichever engine the scenario names.
     WeirOnVllm,
     Fixed,
     HpaQueue,

@@ -8,18 +8,18 @@ use weir_policy::ScheduledMinimum;
 use crate::clients::{Action, Clients};
 use crate::engine::Job;
 use crate::fleet::Fleet;
-use crate::tally::{Tally, Timeline};
+use crate::tally::{RunStatistics, Timeline};
 use crate::{Scenario, Trace};
 
 /// Requests that still wait this long after the trace has ended are given up.
 const PATIENCE_SECONDS: f64 = 3600.0;
 
-/// A scaling law, consulted once a second.
+/// An autoscaler, consulted once a second.
 pub(crate) trait Autoscaler {
-    /// The size to ask for, and why if the law can say.
+    /// The size to ask for, and why if the autoscaler can say.
     fn decide(&mut self, second: u64, fleet: &Fleet) -> (u32, Option<String>);
 
-    /// The minimum that the schedules ask for now. It binds whether or not the law knows of it.
+    /// The minimum that the schedules ask for now. It binds whether or not the autoscaler knows of it.
     fn set_scheduled_replicas(&mut self, _replicas: u32) {}
 
     /// What it took the demand of the last second to be, in replicas, if it measures that.
@@ -32,7 +32,7 @@ pub(crate) trait Autoscaler {
         None
     }
 
-    /// A law that does not spares the run the work of the sidecars.
+    /// An autoscaler that does not spares the run the work of the sidecars.
     fn reads_sidecars(&self) -> bool {
         false
     }
@@ -92,7 +92,7 @@ pub(crate) fn run(trace: &Trace, scenario: &Scenario, autoscaler: &mut dyn Autos
         scenario,
         fleet: Fleet::new(scenario, within_limits(scenario.initial_replicas)),
         clients: Clients::new(trace.requests(), scenario),
-        tally: Tally::new(trace, scenario, end),
+        tally: RunStatistics::new(trace, scenario, end),
     };
     let (mut changes, mut scheduled) = (Vec::new(), ScheduledMinimum::default());
     for second in 0.. {
@@ -125,7 +125,7 @@ struct Run<'a> {
     scenario: &'a Scenario,
     fleet: Fleet<'a>,
     clients: Clients<'a>,
-    tally: Tally,
+    tally: RunStatistics,
 }
 
 impl Run<'_> {

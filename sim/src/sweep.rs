@@ -6,11 +6,11 @@ use rayon::prelude::*;
 use weir_engines::Engine;
 use weir_policy::{Objective, Settings, Target};
 
-use crate::law::Law;
 use crate::peers::Signal;
 use crate::policy::Variant;
 use crate::run::run;
 use crate::threshold;
+use crate::weir_autoscaler::WeirAutoscaler;
 use crate::{Outcome, Policy, Scenario, ScenarioError, Trace};
 
 /// One run.
@@ -87,7 +87,7 @@ impl Search<'_> {
         };
         let engine = if as_vllm { Engine::Vllm } else { self.scenario.engine };
         let scenario = Scenario { engine, ..*self.scenario };
-        let outcome = run(self.trace, &scenario, &mut Law::new(&scenario));
+        let outcome = run(self.trace, &scenario, &mut WeirAutoscaler::new(&scenario));
         (self.on_run)();
         Trial { setting, outcome }
     }

@@ -21,7 +21,7 @@ pub(crate) struct Timeline {
     pub worst_wait: Vec<f64>,
 }
 
-pub(crate) struct Tally {
+pub(crate) struct RunStatistics {
     warm_up: f64,
     deadline: f64,
     time_per_output_token: Option<Duration>,
@@ -89,7 +89,7 @@ impl Mean {
     }
 }
 
-impl Listener for Tally {
+impl Listener for RunStatistics {
     fn first_token(&mut self, job: &Job, now: f64) {
         let (arrival, wait) = (job.request.arrival, now - job.request.arrival);
         self.settle(job.index);
@@ -121,7 +121,7 @@ impl Listener for Tally {
     }
 }
 
-impl Tally {
+impl RunStatistics {
     pub(crate) fn new(trace: &Trace, scenario: &Scenario, end: f64) -> Self {
         let slice_seconds = (end / TIMELINE_POINTS).ceil().max(1.0);
         // A Model that is worth simulating has served some requests before.

@@ -2,7 +2,7 @@
 
 /// Thresholds are tried until they are this close.
 const PRECISION: f64 = 1.02;
-/// Runs that may be spent, after the bisection, on a law whose boldest threshold is not its best.
+/// Runs that may be spent, after the bisection, on a peer whose boldest threshold is not its best.
 const EXTRA_RUNS: usize = 8;
 
 /// Tries thresholds between one that is surely too cautious and one that is surely too bold.
@@ -15,7 +15,7 @@ pub(crate) fn search(mut safe: f64, mut bold: f64, mut run: impl FnMut(f64) -> O
         *(if cost.is_some() { &mut safe } else { &mut bold }) = threshold;
         tried.push((threshold, cost));
     }
-    // Near its limit a law on queues or requests oscillates, and costs more than a cautious one.
+    // Near its limit an autoscaler on queues or requests oscillates, and costs more than a cautious one.
     for _ in 0..EXTRA_RUNS {
         tried.sort_by(|a, b| a.0.total_cmp(&b.0));
         let Some(threshold) = beside_the_cheapest(&tried, safe) else { return };

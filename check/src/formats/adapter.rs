@@ -1,6 +1,6 @@
 //! The rules of prometheus-adapter, in its own file or in its chart's values.
 
-use super::{AdapterRule, Api, Reader, Surroundings, place};
+use super::{AdapterRule, Api, ParentContext, Reader, place};
 use crate::promql::{Setting, is_adapter_variable};
 use crate::tree::Node;
 
@@ -8,7 +8,7 @@ use crate::tree::Node;
 const LONGEST_SERIES: usize = 253;
 
 /// Reads a rule, if the node is one.
-pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
+pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: ParentContext<'_>) -> bool {
     if node.get("seriesQuery").scalar().is_none() {
         return false;
     }

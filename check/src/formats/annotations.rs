@@ -1,13 +1,13 @@
 //! Autoscalers that are set up in annotations.
 
 use super::autoscalers::{NOT_AN_ENGINES, api_name, quantity};
-use super::{Api, Reader, Surroundings, keda, other_scalers};
+use super::{Api, ParentContext, Reader, keda, other_scalers};
 use crate::promql::Setting;
 use crate::tree::Node;
 
 const KNATIVE_QUERY: &str = "autoscaling.knative.dev/prometheus-query";
 
-pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) {
+pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: ParentContext<'_>) {
     let annotations = node.at("metadata.annotations");
     let place = around.autoscaler();
     let has_knative_query = annotations.get(KNATIVE_QUERY).exists();
@@ -17,7 +17,7 @@ pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surrounding
         match &**key {
             // Where `autoscaling/v1` keeps the metrics that it has no field for.
             "autoscaling.alpha.kubernetes.io/metrics" => {
-                reader.embedded(scalar, Surroundings { key, ..around }, false);
+                reader.embedded(scalar, ParentContext { key, ..around }, false);
             }
             "autoscaling.alpha.kubernetes.io/current-metrics" => {}
             "autoscaling.knative.dev/metric" => match value.text() {

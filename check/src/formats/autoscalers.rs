@@ -2,7 +2,7 @@
 //!
 //! A metric is known by its shape, so it is found in Helm values and other makers' resources too.
 
-use super::{Api, Naming, Reader, Surroundings, google, keda};
+use super::{Api, Naming, ParentContext, Reader, google, keda};
 use crate::promql::{Query, Setting};
 use crate::tree::Node;
 
@@ -24,7 +24,7 @@ pub(super) fn is_autoscaler(node: &Node<'_>) -> bool {
 }
 
 /// Lists an autoscaler in which nothing was found, so that silence is not taken for a pass.
-pub(super) fn note_unread(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) {
+pub(super) fn note_unread(reader: &mut Reader<'_>, node: &Node<'_>, around: ParentContext<'_>) {
     let is_weirs = node.get("apiVersion").text().starts_with("weir.dev/");
     if let Some(kind) = node.get("kind").scalar() {
         reader.contents.is_relevant = true;
@@ -37,7 +37,7 @@ pub(super) fn note_unread(reader: &mut Reader<'_>, node: &Node<'_>, around: Surr
 }
 
 /// Reads one metric of an autoscaler, if the node is one.
-pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
+pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: ParentContext<'_>) -> bool {
     let size = reader.contents.size();
     let place = around.autoscaler();
     if node.get("targetMetric").exists() && node.get("targetValue").exists() {

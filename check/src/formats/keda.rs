@@ -1,12 +1,12 @@
 //! The triggers of KEDA's ScaledObjects and ScaledJobs.
 
 use super::autoscalers::{NOT_AN_ENGINES, quantity, relayed};
-use super::{Reader, Surroundings, google, other_scalers, place};
+use super::{ParentContext, Reader, google, other_scalers, place};
 use crate::promql::Setting;
 use crate::tree::Node;
 
 /// Reads a list of triggers, if the node has one.
-pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
+pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: ParentContext<'_>) -> bool {
     let triggers = node.get("triggers").items();
     let is_trigger = |item: &Node<'_>| item.get("type").exists() && item.get("metadata").exists();
     let has_triggers = triggers.iter().any(is_trigger);
@@ -16,7 +16,7 @@ pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surrounding
     has_triggers
 }
 
-fn trigger(reader: &mut Reader<'_>, trigger: &Node<'_>, around: Surroundings<'_>) {
+fn trigger(reader: &mut Reader<'_>, trigger: &Node<'_>, around: ParentContext<'_>) {
     let Some(kind) = trigger.get("type").scalar() else { return };
     let settings = trigger.get("metadata");
     let name = trigger.get("name").or(settings.get("metricName"));

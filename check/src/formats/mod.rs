@@ -56,7 +56,7 @@ const YAML_MARKS: &[&str] = &[
 pub(crate) fn read(text: &str, name: &str, budget: &mut Budget) -> Contents {
     let mut contents = Contents::default();
     let mut reader = Reader { contents: &mut contents, layer: &Layer::file(text), budget };
-    let mut outcome = reader.document(name, Surroundings::FILE);
+    let mut outcome = reader.document(name, ParentContext::FILE);
     if reader.is_full() {
         let limit = reader.budget.max_names;
         let message = format!("the queries, names and labels are over the limit of {limit}");
@@ -72,7 +72,7 @@ pub(crate) fn read(text: &str, name: &str, budget: &mut Budget) -> Contents {
 
 /// What the ancestors of a node say of it.
 #[derive(Clone, Copy)]
-struct Surroundings<'a> {
+struct ParentContext<'a> {
     key: &'a str,
     /// The Perses panel or variable.
     place: &'a str,
@@ -83,7 +83,7 @@ struct Surroundings<'a> {
     is_scaling: bool,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> ParentContext<'a> {
     const FILE: Self = Self {
         key: "",
         place: "a dashboard",
@@ -103,7 +103,7 @@ impl<'a> Surroundings<'a> {
 }
 
 impl Reader<'_> {
-    fn document(&mut self, name: &str, around: Surroundings<'_>) -> Result<(), SyntaxError> {
+    fn document(&mut self, name: &str, around: ParentContext<'_>) -> Result<(), SyntaxError> {
         let values = self.budget.values;
         let root = tree::parse(self.layer.text, name, self.budget);
         let outcome = root.map(|root| self.walk(&root, around));
@@ -111,7 +111,7 @@ impl Reader<'_> {
         outcome
     }
 
-    fn walk(&mut self, node: &Node<'_>, around: Surroundings<'_>) {
+    fn walk(&mut self, node: &Node<'_>, around: ParentContext<'_>) {
         match node {
             _ if self.is_full() => {}
             Node::Map(_) => self.map(node, around),
@@ -124,7 +124,7 @@ impl Reader<'_> {
         }
     }
 
-    fn map(&mut self, node: &Node<'_>, around: Surroundings<'_>) {
+    fn map(&mut self, node: &Node<'_>, around: ParentContext<'_>) {
         let (group, kind) = (node.get("apiVersion").text(), node.get("kind").text());
         if group.starts_with("loki.") || rules::is_for_logs(node) {
             return;
@@ -132,7 +132,7 @@ impl Reader<'_> {
         let name = node.at("metadata.name");
         let object = (!kind.is_empty() && name.exists()).then(|| place(&printable(kind, 80), name));
         let is_autoscaler = autoscalers::is_autoscaler(node);
-        let around = Surroundings {
+        let around = ParentContext {
             object: object.as_deref().or(around.object),
             is_scaling: around.is_scaling || is_autoscaler,
             ..around
@@ -157,7 +157,7 @@ impl Reader<'_> {
         }
     }
 
-    fn children(&mut self, node: &Node<'_>, around: Surroundings<'_>, has_triggers: bool) {
+    fn children(&mut self, node: &Node<'_>, around: ParentContext<'_>, has_triggers: bool) {
         grafana::note_unseen_source(self, node);
         let own_place = perses::place(node);
         let place = own_place.as_deref().unwrap_or(around.place);
@@ -170,11 +170,11 @@ impl Reader<'_> {
         for (key, child) in node.entries().iter().filter(|(key, _)| !is_copy(key) && !is_read(key))
         {
             let is_scaling = around.is_scaling || other_scalers::is_scaling_key(key);
-            self.walk(child, Surroundings { key, place, is_prometheus, is_scaling, ..around });
+            self.walk(child, ParentContext { key, place, is_prometheus, is_scaling, ..around });
         }
     }
 
-    fn search_string(&mut self, scalar: &Scalar<'_>, around: Surroundings<'_>) {
+    fn search_string(&mut self, scalar: &Scalar<'_>, around: ParentContext<'_>) {
         let has_any = |marks: &[&str]| marks.iter().any(|mark| scalar.text.contains(mark));
         let is_json = scalar.text.trim_start().starts_with(['{', '[']) && has_any(JSON_MARKS);
         if is_json || (has_any(&["\n"]) && has_any(YAML_MARKS)) {
@@ -186,7 +186,7 @@ impl Reader<'_> {
     }
 
     /// Reads a string as a document.
-    fn embedded(&mut self, scalar: &Scalar<'_>, around: Surroundings<'_>, is_surely_ours: bool) {
+    fn embedded(&mut self, scalar: &Scalar<'_>, around: ParentContext<'_>, is_surely_ours: bool) {
         let key = || format!("`{}`", printable(around.key, 253));
         if self.layer.depth() > 0 && scalar.text.len() > MAX_NESTED_BYTES {
             let limit = MAX_NESTED_BYTES >> 20;
@@ -199,7 +199,10 @@ impl Reader<'_> {
             let message = format!("it is inside more strings than the limit of {MAX_EMBEDDING}");
             Err(SyntaxError { offset: 0, message })
         } else {
-            inner.document(around.key, Surroundings { object: around.object, ..Surroundings::FILE })
+            inner.document(
+                around.key,
+                ParentContext { object: around.object, ..ParentContext::FILE },
+            )
         };
         match outcome {
             Err(error) if is_surely_ours => inner.unreadable(&key(), error),

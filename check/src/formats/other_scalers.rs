@@ -1,7 +1,7 @@
 //! Autoscalers of no known format, whose settings are told by their keys.
 
 use super::autoscalers::relayed;
-use super::{Reader, Surroundings};
+use super::{ParentContext, Reader};
 use crate::names::{is_an_engines, is_name_character};
 use crate::promql::Setting;
 use crate::tree::Node;
@@ -28,7 +28,7 @@ fn ends_in(key: &str, words: &[&str]) -> bool {
 }
 
 /// Reads a setting, if it names a metric or holds a query.
-pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: Surroundings<'_>) -> bool {
+pub(super) fn read(reader: &mut Reader<'_>, node: &Node<'_>, around: ParentContext<'_>) -> bool {
     let (key, text) = (around.key, node.text().trim());
     let ends_with = |words: &[&str]| ends_in(key, words);
     let is_query = is_query_key(key);

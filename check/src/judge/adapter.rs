@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use regex::bytes::Regex;
 use weir_engines::names::known;
 
-use super::sheet::{Room, Sheet};
-use super::{Judge, regex};
+use super::findings::{DocumentFindings, FindingLimit};
+use super::{Checker, regex};
 use crate::document::Document;
 use crate::formats::{AdapterRule, Api, Naming};
 use crate::names::{Verdict, engines_series, retired_series};
@@ -21,7 +21,7 @@ const MOST_COMPARED: usize = 100;
 
 /// How well a rule feeds a name. Of several rules, the last in this order counts.
 #[derive(Clone)]
-pub(super) enum Supply {
+pub(super) enum RuleMatch {
     /// The series that the rule would need, and why the rule fails.
     Broken {
         series: String,
@@ -35,7 +35,7 @@ pub(super) enum Supply {
     },
 }
 
-impl Supply {
+impl RuleMatch {
     fn rank(&self) -> u8 {
         match self {
             Self::Broken { .. } => 0,
@@ -48,14 +48,14 @@ impl Supply {
 #[derive(Default)]
 pub(super) struct GivenNames<'a> {
     /// An entry for each name that an autoscaler asks for, with its supply in each API.
-    wanted: HashMap<&'a str, [Option<Supply>; 2]>,
+    wanted: HashMap<&'a str, [Option<RuleMatch>; 2]>,
     /// Names that rules give to one series each.
     literal: BTreeSet<String>,
     pub has_rules: bool,
 }
 
 impl<'a> GivenNames<'a> {
-    pub(super) fn of(documents: &'a [Document], judge: &Judge<'_>) -> Self {
+    pub(super) fn of(documents: &'a [Document], judge: &Checker<'_>) -> Self {
         let named = documents.iter().flat_map(|document| &document.contents.named);
         let wanted = named.filter(|it| matches!(it.naming, Naming::Adapter(_) | Naming::Aibrix));
         let wanted = wanted.map(|named| (&*named.name.text, [None, None]));
@@ -69,7 +69,7 @@ impl<'a> GivenNames<'a> {
             for rule in &document.contents.adapter_rules {
                 given.has_rules = true;
                 let Some(namer) = Namer::new(rule) else { continue };
-                let mut offer = Offer { document, rule, judge, query_fault: None };
+                let mut offer = NameSource { document, rule, judge, query_fault: None };
                 match selection(document, rule) {
                     Some(Selection::One(series)) => match namer.name(&series.text) {
                         Some(name) => {
@@ -100,7 +100,7 @@ impl<'a> GivenNames<'a> {
         given
     }
 
-    fn add(&mut self, name: &str, supply: impl FnOnce() -> Supply, served: Option<Api>) {
+    fn add(&mut self, name: &str, supply: impl FnOnce() -> RuleMatch, served: Option<Api>) {
         let Some(supplies) = self.wanted.get_mut(name) else { return };
         let new = supply();
         for (api, best) in [Api::Custom, Api::External].into_iter().zip(supplies) {
@@ -112,7 +112,7 @@ impl<'a> GivenNames<'a> {
         }
     }
 
-    pub(super) fn supply(&self, api: Api, name: &str) -> Option<&Supply> {
+    pub(super) fn supply(&self, api: Api, name: &str) -> Option<&RuleMatch> {
         self.wanted.get(name)?[api as usize].as_ref()
     }
 
@@ -123,27 +123,27 @@ impl<'a> GivenNames<'a> {
 }
 
 /// One rule, as a source of names.
-struct Offer<'a, 'j> {
+struct NameSource<'a, 'j> {
     document: &'a Document,
     rule: &'a AdapterRule,
-    judge: &'a Judge<'j>,
+    judge: &'a Checker<'j>,
     /// The first error in its queries, once that has been looked for.
     query_fault: Option<Option<Box<Finding>>>,
 }
 
-impl Offer<'_, '_> {
-    fn supply(&mut self, series: &str) -> Supply {
+impl NameSource<'_, '_> {
+    fn supply(&mut self, series: &str) -> RuleMatch {
         let queries = &self.document.contents.queries[self.rule.queries.clone()];
         let query_fault = self.query_fault.get_or_insert_with(|| {
-            let mut sheet = Sheet::new(self.document, Room::for_each_kind(1));
+            let mut sheet = DocumentFindings::new(self.document, FindingLimit::for_each_kind(1));
             queries.iter().for_each(|located| self.judge.query(&mut sheet, located));
             sheet.findings.into_iter().find(|it| it.severity == Severity::Error).map(Box::new)
         });
         let fault = match (self.judge.verdict(series), query_fault.clone()) {
             (_, Some(fault)) => fault,
             (Some(Verdict::Fault(fault)), None) => Box::new(fault.about(series)),
-            (Some(Verdict::NotJudged(_)), None) => return Supply::Unknown,
-            (None, None) => return Supply::Sound { unscaled: self.unscaled(series) },
+            (Some(Verdict::NotJudged(_)), None) => return RuleMatch::Unknown,
+            (None, None) => return RuleMatch::Sound { unscaled: self.unscaled(series) },
         };
         self.broken(series, fault)
     }
@@ -157,7 +157,7 @@ impl Offer<'_, '_> {
     }
 
     /// For a rule that does not accept its only series.
-    fn turned_away(&self, series: &str) -> Supply {
+    fn turned_away(&self, series: &str) -> RuleMatch {
         let message = format!("`name.matches` or a filter excludes its only series, `{series}`");
         // The adapter's default rules may serve an exported name.
         let fault = Finding::error(Code::InvalidQuery, message)
@@ -166,11 +166,15 @@ impl Offer<'_, '_> {
         self.broken(series, Box::new(fault))
     }
 
-    fn broken(&self, series: &str, fault: Box<Finding>) -> Supply {
+    fn broken(&self, series: &str, fault: Box<Finding>) -> RuleMatch {
         let queries = &self.document.contents.queries[self.rule.queries.clone()];
         let source = &self.document.source;
         let line = queries.first().map_or(1, |located| source.line(located.span.start));
-        Supply::Broken { series: series.to_owned(), fault, rule: format!("{}:{line}", source.name) }
+        RuleMatch::Broken {
+            series: series.to_owned(),
+            fault,
+            rule: format!("{}:{line}", source.name),
+        }
     }
 }
 
@@ -225,7 +229,7 @@ impl<'a> Namer<'a> {
 /// of the file gives the same name to the spelling that this version has.
 pub(super) fn spare_rules<'a>(
     document: &'a Document,
-    judge: &Judge<'_>,
+    judge: &Checker<'_>,
 ) -> Vec<(&'a AdapterRule, &'a Fragment)> {
     let rules = document.contents.adapter_rules.iter();
     let rules = rules.filter_map(|rule| match selection(document, rule)? {
@@ -256,7 +260,7 @@ pub(super) fn spare_rules<'a>(
 }
 
 /// Finds a rule whose `name.matches` turns its only series away, as after half a rename.
-pub(super) fn check_rule(sheet: &mut Sheet<'_>, rule: &AdapterRule) {
+pub(super) fn check_rule(sheet: &mut DocumentFindings<'_>, rule: &AdapterRule) {
     let document = sheet.document;
     if let (Some(Selection::One(series)), Some(matches)) =
         (selection(document, rule), &rule.matches)

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::findings::DocumentFindings;
 use super::regex;
-use super::sheet::Sheet;
 use crate::formats::Located;
 use crate::promql::Bucket;
 use crate::report::{Code, Finding};
@@ -12,7 +12,12 @@ use crate::schema::Schema;
 /// A histogram with more is not judged.
 const MOST_BUCKETS: usize = 2048;
 
-pub(super) fn check(sheet: &mut Sheet<'_>, located: &Located, index: usize, schema: &Schema) {
+pub(super) fn check(
+    sheet: &mut DocumentFindings<'_>,
+    located: &Located,
+    index: usize,
+    schema: &Schema,
+) {
     let selector = &located.query.selectors[index];
     let name = &selector.name.text;
     let (Some(bucket), Some(series)) = (&selector.bucket, schema.series(name)) else { return };

@@ -2,9 +2,9 @@
 
 mod adapter;
 mod buckets;
+mod findings;
 mod misuse;
 mod named;
-mod sheet;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,7 +18,7 @@ use crate::report::{Code, Finding, Report};
 use crate::schema::Schema;
 use crate::similar::Similar;
 use adapter::GivenNames;
-use sheet::{Room, Sheet};
+use findings::{DocumentFindings, FindingLimit};
 
 /// Series that Prometheus itself makes.
 const SYNTHETIC: &[&str] = &["up", "ALERTS", "ALERTS_FOR_STATE"];
@@ -34,7 +34,7 @@ pub fn check(documents: &[Document], schema: &Schema) -> Report {
 /// counts the rest.
 pub fn check_at_most(documents: &[Document], schema: &Schema, most: usize) -> Report {
     let recorded = documents.iter().flat_map(|document| &document.contents.recorded);
-    let judge = Judge {
+    let judge = Checker {
         schema,
         defined: recorded.map(String::as_str).chain(SYNTHETIC.iter().copied()).collect(),
         similar: Similar::to(schema),
@@ -42,9 +42,9 @@ pub fn check_at_most(documents: &[Document], schema: &Schema, most: usize) -> Re
         verdicts: RefCell::default(),
     };
     let given = GivenNames::of(documents, &judge);
-    let (mut report, mut room) = (Report::default(), Room::for_each_kind(most));
+    let (mut report, mut room) = (Report::default(), FindingLimit::for_each_kind(most));
     for document in documents {
-        let mut sheet = Sheet::new(document, room);
+        let mut sheet = DocumentFindings::new(document, room);
         judge.document(&mut sheet, &given);
         room = sheet.add_to(&mut report);
     }
@@ -52,7 +52,7 @@ pub fn check_at_most(documents: &[Document], schema: &Schema, most: usize) -> Re
     report
 }
 
-struct Judge<'a> {
+struct Checker<'a> {
     schema: &'a Schema,
     defined: HashSet<&'a str>,
     similar: Similar<'a>,
@@ -60,8 +60,8 @@ struct Judge<'a> {
     verdicts: RefCell<HashMap<String, Verdict>>,
 }
 
-impl Judge<'_> {
-    fn document(&self, sheet: &mut Sheet<'_>, given: &GivenNames<'_>) {
+impl Checker<'_> {
+    fn document(&self, sheet: &mut DocumentFindings<'_>, given: &GivenNames<'_>) {
         let contents = &sheet.document.contents;
         sheet.look_for_router();
         for (finding, span) in &contents.unreadable {
@@ -87,7 +87,7 @@ impl Judge<'_> {
         contents.named.iter().for_each(|named| self.named(sheet, named, given));
     }
 
-    fn query(&self, sheet: &mut Sheet<'_>, located: &Located) {
+    fn query(&self, sheet: &mut DocumentFindings<'_>, located: &Located) {
         if let Some(fault) = &located.query.fault {
             sheet.find(fault.clone(), &located.span, Some(&located.place));
         }
@@ -118,7 +118,7 @@ impl Judge<'_> {
         }
     }
 
-    fn selector(&self, sheet: &mut Sheet<'_>, located: &Located, index: usize) {
+    fn selector(&self, sheet: &mut DocumentFindings<'_>, located: &Located, index: usize) {
         let selector = &located.query.selectors[index];
         let name = selector.name.text.as_str();
         for (finding, at) in misuse::misuses(selector, self.schema) {
@@ -164,7 +164,13 @@ impl Judge<'_> {
     }
 
     /// Reports a name that selects nothing, unless the query is written to allow for that.
-    fn absent(&self, sheet: &mut Sheet<'_>, located: &Located, index: usize, mut finding: Finding) {
+    fn absent(
+        &self,
+        sheet: &mut DocumentFindings<'_>,
+        located: &Located,
+        index: usize,
+        mut finding: Finding,
+    ) {
         let selector = &located.query.selectors[index];
         let name = &selector.name;
         let stand_ins: Vec<_> = located

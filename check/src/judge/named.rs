@@ -2,10 +2,10 @@
 
 use weir_metrics::exposition::MetricType;
 
-use super::Judge;
-use super::adapter::{GivenNames, Supply};
+use super::Checker;
+use super::adapter::{GivenNames, RuleMatch};
+use super::findings::DocumentFindings;
 use super::misuse::percent_on_ratio;
-use super::sheet::Sheet;
 use crate::formats::{Api, Named, Naming};
 use crate::names::{Verdict, is_an_engines, is_name_character};
 use crate::report::{Code, Finding};
@@ -18,8 +18,13 @@ const COUNTER_SUFFIXES: [&str; 3] = ["", "_total", "_seconds_total"];
 const FAMILY_SUFFIXES: [&str; 3] = ["", "_total", "_bucket"];
 const NO_RULE: &str = "named by an adapter or a collector whose rule for it is not among the files";
 
-impl Judge<'_> {
-    pub(super) fn named(&self, sheet: &mut Sheet<'_>, named: &Named, given: &GivenNames<'_>) {
+impl Checker<'_> {
+    pub(super) fn named(
+        &self,
+        sheet: &mut DocumentFindings<'_>,
+        named: &Named,
+        given: &GivenNames<'_>,
+    ) {
         let name = &*named.name.text;
         let verdict = match named.naming {
             Naming::Series => self.exact(sheet, named, ""),
@@ -30,7 +35,7 @@ impl Judge<'_> {
             Naming::Relayed => self.passed_on(sheet, named),
             // With its HPA strategy, AIBrix asks an adapter for the name.
             Naming::Aibrix
-                if matches!(given.supply(Api::Custom, name), Some(Supply::Sound { .. })) =>
+                if matches!(given.supply(Api::Custom, name), Some(RuleMatch::Sound { .. })) =>
             {
                 self.through_adapter(sheet, named, Api::Custom, given)
             }
@@ -51,7 +56,12 @@ impl Judge<'_> {
     }
 
     /// The name, with `suffix`, is that of a series.
-    fn exact(&self, sheet: &mut Sheet<'_>, named: &Named, suffix: &str) -> Option<Verdict> {
+    fn exact(
+        &self,
+        sheet: &mut DocumentFindings<'_>,
+        named: &Named,
+        suffix: &str,
+    ) -> Option<Verdict> {
         let name = &named.name;
         let series = format!("{}{suffix}", name.text);
         let verdict = self.verdict(&series);
@@ -78,18 +88,18 @@ impl Judge<'_> {
 
     fn through_adapter(
         &self,
-        sheet: &mut Sheet<'_>,
+        sheet: &mut DocumentFindings<'_>,
         named: &Named,
         api: Api,
         given: &GivenNames<'_>,
     ) -> Option<Verdict> {
         let name = &*named.name.text;
         match given.supply(api, name) {
-            Some(Supply::Sound { unscaled }) => over_one((*unscaled)?, named),
-            Some(Supply::Unknown) => Some(Verdict::NotJudged(
+            Some(RuleMatch::Sound { unscaled }) => over_one((*unscaled)?, named),
+            Some(RuleMatch::Unknown) => Some(Verdict::NotJudged(
                 "made by an adapter from a series that is not judged".into(),
             )),
-            Some(Supply::Broken { series, fault, rule }) => {
+            Some(RuleMatch::Broken { series, fault, rule }) => {
                 let message = format!(
                     "`{name}` comes from the adapter rule at {rule}, where {}",
                     fault.message
@@ -114,7 +124,7 @@ impl Judge<'_> {
 
     /// Something unseen stands between the series and the name. It most often changes nothing, so
     /// an engine's former name is an error; but it may, so an unknown one is not.
-    fn passed_on(&self, sheet: &mut Sheet<'_>, named: &Named) -> Option<Verdict> {
+    fn passed_on(&self, sheet: &mut DocumentFindings<'_>, named: &Named) -> Option<Verdict> {
         let name = &*named.name.text;
         let dropped =
             if named.naming == Naming::Relayed { FAMILY_SUFFIXES } else { COUNTER_SUFFIXES };
@@ -149,7 +159,7 @@ impl Judge<'_> {
     }
 
     /// AIBrix looks its names up in a table of its own, so only a former name is a fault.
-    fn aibrix(&self, sheet: &mut Sheet<'_>, named: &Named) -> Option<Verdict> {
+    fn aibrix(&self, sheet: &mut DocumentFindings<'_>, named: &Named) -> Option<Verdict> {
         let name = &*named.name.text;
         let series = format!("{AIBRIX_PREFIX}{name}");
         if let Some(found) =

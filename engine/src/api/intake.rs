@@ -8,11 +8,10 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode};
 use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use weir_service::ApiError;
+use weir_service::{ApiError, REQUEST_ID};
 
 use super::Server;
 use super::fields::{Fields, invalid};
-use super::guard::RequestId;
 use crate::engine::{Arrival, Backlog};
 
 const MAX_QUEUE_TOKENS: &str = "weir-max-queue-tokens";
@@ -108,7 +107,7 @@ pub(super) async fn receive<T: Send + 'static>(
     parse: impl FnOnce(Fields) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<(T, Envelope), ApiError> {
     let arrived = Instant::now();
-    let (mut head, body) = request.into_parts();
+    let (head, body) = request.into_parts();
     let intake = &server.intake;
     let (body, held) =
         tokio::time::timeout(intake.body_timeout, intake.read(body)).await.map_err(|_| {
@@ -126,7 +125,8 @@ pub(super) async fn receive<T: Send + 'static>(
         Ok((parse(fields)?, model))
     });
     let (parsed, model) = parsed.await?;
-    let id = head.extensions.remove().map(|RequestId(id)| id).unwrap_or_default();
+    let id =
+        head.headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default().into();
     Ok((parsed, Envelope { id, model, arrived, arrival, _body_bytes: held }))
 }
 

@@ -15,7 +15,6 @@ use weir_service::ApiError;
 use super::Server;
 use super::answer::{Answer, Delta, Emitted};
 use super::fields::{Fields, invalid};
-use super::guard::unique_id;
 use super::intake::receive;
 use super::parameters::{self, Specifics, ToolUse};
 use super::prepare::Prepared;
@@ -206,6 +205,10 @@ impl Reply {
         str::from_utf8(bytes)
             .map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()), str::to_owned)
     }
+}
+
+fn unique_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
 }
 
 fn event(data: &Value) -> String {

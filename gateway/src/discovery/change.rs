@@ -10,17 +10,17 @@ use weir_crds::{
 };
 use weir_watch::ObjectName;
 
-use super::fronted::FrontedPod;
+use super::fronted::AutoscalerPod;
 
 pub(super) enum Change {
     Model(ModelKey, Option<Box<Model>>),
     Pod(ObjectName, Option<ServingPod>),
     Autoscaler(ModelKey, Option<Box<Autoscaler>>),
-    FrontedPod {
+    AutoscalerPod {
         key: ModelKey,
         serial: u64,
         name: String,
-        pod: Option<Box<FrontedPod>>,
+        pod: Option<Box<AutoscalerPod>>,
     },
     /// One watch has delivered its first whole list.
     Listed,

@@ -32,21 +32,21 @@ impl Selection {
         (!spec.served_names.is_empty()).then_some(Self { selector, workload, engine })
     }
 
-    fn serving(&self, pod: &Pod) -> Option<FrontedPod> {
+    fn serving(&self, pod: &Pod) -> Option<AutoscalerPod> {
         let is_draining = drains(pod).filter(|_| self.workload.may_own(&pod.metadata))?;
-        Some(FrontedPod { target: Target::of(pod, &self.engine).ok()??, is_draining })
+        Some(AutoscalerPod { target: Target::of(pod, &self.engine).ok()??, is_draining })
     }
 }
 
 /// A pod that is Ready, or that finishes its requests.
 #[derive(PartialEq)]
-pub(super) struct FrontedPod {
+pub(super) struct AutoscalerPod {
     pub(super) target: Target,
     pub(super) is_draining: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Fronted {
+pub(super) struct AutoscalerPods {
     fleets: HashMap<ModelKey, Fleet>,
     /// Those whose watch has yet to start.
     unwatched: Vec<ModelKey>,
@@ -57,11 +57,11 @@ struct Fleet {
     selection: Selection,
     /// Tells the news of its watch from that of an earlier one.
     serial: u64,
-    pods: HashMap<String, FrontedPod>,
+    pods: HashMap<String, AutoscalerPod>,
     watch: Option<AbortOnDropHandle<()>>,
 }
 
-impl Fronted {
+impl AutoscalerPods {
     /// Returns whether that changed anything.
     pub(super) fn select(&mut self, key: &ModelKey, selection: Option<Selection>) -> bool {
         if self.fleets.get(key).map(|fleet| &fleet.selection) == selection.as_ref() {
@@ -87,7 +87,7 @@ impl Fronted {
             let config = watcher::Config::default().labels(&selection.selector);
             let change = move |(_, name): ObjectName, pod: Option<Pod>| {
                 let pod = pod.and_then(|pod| selection.serving(&pod)).map(Box::new);
-                Change::FrontedPod { key: key.clone(), serial, name, pod }
+                Change::AutoscalerPod { key: key.clone(), serial, name, pod }
             };
             let task = tokio::spawn(follow(pods, config, change, None, sender.clone()));
             fleet.watch = Some(AbortOnDropHandle::new(task));
@@ -100,7 +100,7 @@ impl Fronted {
         key: &ModelKey,
         serial: u64,
         name: String,
-        pod: Option<FrontedPod>,
+        pod: Option<AutoscalerPod>,
     ) -> bool {
         let Some(fleet) = self.fleets.get_mut(key).filter(|fleet| fleet.serial == serial) else {
             return false;
@@ -114,7 +114,7 @@ impl Fronted {
         self.fleets.contains_key(key)
     }
 
-    pub(super) fn pods(&self, key: &ModelKey) -> impl Iterator<Item = &FrontedPod> {
+    pub(super) fn pods(&self, key: &ModelKey) -> impl Iterator<Item = &AutoscalerPod> {
         self.fleets.get(key).into_iter().flat_map(|fleet| fleet.pods.values())
     }
 }

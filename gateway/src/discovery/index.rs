@@ -9,14 +9,14 @@ use weir_queue::Endpoint;
 use weir_watch::ObjectName;
 
 use super::change::{Change, ServingPod};
-use super::fronted::{Fronted, Selection};
+use super::fronted::{AutoscalerPods, Selection};
 use crate::directory::{Directory, Listing};
 
 pub(super) struct Index {
     models: HashMap<ModelKey, Box<Model>>,
     pods: HashMap<ObjectName, ServingPod>,
     autoscalers: HashMap<ModelKey, Box<Autoscaler>>,
-    pub(super) fronted: Fronted,
+    pub(super) fronted: AutoscalerPods,
     lists_awaited: usize,
     /// The Models that have come, gone, or changed their replicas since `publish`.
     stale_models: HashSet<ModelKey>,
@@ -31,7 +31,7 @@ impl Index {
             models: HashMap::new(),
             pods: HashMap::new(),
             autoscalers: HashMap::new(),
-            fronted: Fronted::default(),
+            fronted: AutoscalerPods::default(),
             lists_awaited,
             stale_models: HashSet::new(),
             stale_settings: HashSet::new(),
@@ -48,7 +48,7 @@ impl Index {
                 }
                 put(&mut index.autoscalers, &key, new);
             }),
-            Change::FrontedPod { key, serial, name, pod } => {
+            Change::AutoscalerPod { key, serial, name, pod } => {
                 if self.fronted.put(&key, serial, name, pod.map(|pod| *pod)) {
                     self.stale_models.insert(key);
                 }

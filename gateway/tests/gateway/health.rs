@@ -112,7 +112,7 @@ async fn a_request_with_no_byte_leaves_a_replica_that_loses_ready_but_not_one_th
 
 #[tokio::test]
 async fn a_request_on_replicas_that_never_answer_ends() {
-    // The time on a replica is not time in line.
+    // The time on a replica is not time in the queue.
     let flags = "--stream-idle-timeout 2s --response-timeout 2s --max-queue-wait 1900ms";
     let (_cluster, gateway, _engine) = setup(6, flags).await;
     let send = |stream: bool| {

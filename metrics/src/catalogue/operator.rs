@@ -22,7 +22,7 @@ metrics! {
         "Changes of size, by direction (up or down) and reason.")
         .labelled(&["namespace", "model", "direction", "reason"]);
     COLD_START = Spec::gauge("weir_model_cold_start_seconds", Seconds,
-        "The time from pod creation to Ready that the scaling law plans on.").labelled(MODEL);
+        "The time from pod creation to Ready that the autoscaler plans on.").labelled(MODEL);
     ATTAINMENT = Spec::gauge("weir_model_objective_attainment", Ratio,
         "The share of requests that met the Model's objective, over about six hours of traffic.")
         .labelled(MODEL);

@@ -3,7 +3,7 @@
 //! A long answer is served over a minute or more, so the work served shows a change of traffic
 //! that much later. Counting each answer when it begins shows the change at once.
 
-use super::prices::Served;
+use super::prices::WorkDone;
 use crate::tuning::{ANSWER_MEMORY_SECONDS, FEWEST_SAMPLES, IMBALANCE};
 
 #[derive(Clone, Debug, Default)]
@@ -24,8 +24,8 @@ impl Answers {
     }
 
     /// `served` is of the last `seconds`, and `recent` of the last minute or so.
-    pub(super) fn learn(&mut self, served: &Served, recent: &Served, seconds: f64) {
-        let Served { started, finished, decode_work, .. } = *recent;
+    pub(super) fn learn(&mut self, served: &WorkDone, recent: &WorkDone, seconds: f64) {
+        let WorkDone { started, finished, decode_work, .. } = *recent;
         if started.min(finished) < 1.0 || served.decode_work == 0.0 && served.finished == 0.0 {
             return;
         }
@@ -44,7 +44,7 @@ impl Answers {
     }
 
     /// By how much the work that `running` answers still owe has grown.
-    pub(super) fn owe(&mut self, served: &Served, running: f64, seconds: f64) -> f64 {
+    pub(super) fn owe(&mut self, served: &WorkDone, running: f64, seconds: f64) -> f64 {
         let (before, ran) = (self.owed.take(), std::mem::replace(&mut self.running, running));
         let Some(price) = self.price() else { return 0.0 };
         // A running answer owes about a whole one, because the long ones linger.

@@ -10,9 +10,9 @@ mod backlog;
 mod interval;
 mod outliers;
 mod prices;
+mod replica_history;
 mod sequence_limit;
 mod step_model;
-mod track;
 
 use std::collections::HashMap;
 
@@ -25,14 +25,14 @@ use arrivals::Arrivals;
 use backlog::QueueChange;
 use outliers::PeakRates;
 pub(crate) use prices::Prices;
-use prices::Served;
+use prices::WorkDone;
+use replica_history::{ReplicaHistory, Update};
 use sequence_limit::SequenceLimit;
 use step_model::StepModel;
-use track::{Track, Update};
 
 /// In replica-seconds, and without flex work unless it says so.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Measure {
+pub(crate) struct Measurement {
     /// Never negative. Unknown when no serving replica could be measured.
     pub arrived: Option<f64>,
     pub flex_arrived: f64,
@@ -50,7 +50,7 @@ pub(crate) struct Meter {
     /// What a waiting answer cost when one last waited.
     waiting_price: Option<f64>,
     arrivals: Arrivals,
-    tracks: HashMap<String, Track>,
+    tracks: HashMap<String, ReplicaHistory>,
     held: Option<HeldLoad>,
     peak_rates: PeakRates,
     sequence_limit: SequenceLimit,
@@ -62,7 +62,7 @@ pub(crate) struct Meter {
 /// What changed over the fleet since the last observation.
 #[derive(Default)]
 struct Changes {
-    served: Served,
+    served: WorkDone,
     queue: QueueChange,
     /// Not a change: the requests that run now.
     running: f64,
@@ -93,7 +93,7 @@ impl Meter {
     pub(crate) fn backlog(&self, seen: &Observation) -> RequestTotals {
         let believed = |replica: &Replica| {
             let latest = &replica.state.sample()?.reading;
-            let reading = self.tracks.get(&replica.id).map_or(latest, Track::reading);
+            let reading = self.tracks.get(&replica.id).map_or(latest, ReplicaHistory::reading);
             Some(backlog::in_engine(reading, &self.prices))
         };
         let held = self.prices.to_compute(backlog::at_gateways(&seen.held));
@@ -106,7 +106,12 @@ impl Meter {
     }
 
     /// What happened in the `seconds` since the last call.
-    pub(crate) fn measure(&mut self, seen: &Observation, seconds: f64, cold_start: f64) -> Measure {
+    pub(crate) fn measure(
+        &mut self,
+        seen: &Observation,
+        seconds: f64,
+        cold_start: f64,
+    ) -> Measurement {
         let (mut changes, limit) = (Changes::default(), self.sequence_limit.get());
         for replica in seen.replicas {
             let measured = self.follow(replica, seen, &mut changes);
@@ -134,7 +139,12 @@ impl Meter {
         }
         let has_served = served.prompt + served.generated > 0.0;
         if measured == 0 && unmeasured > 0 || seconds > LONGEST_GAP_SECONDS {
-            return Measure { arrived: None, flex_arrived: 0.0, started: 0.0, served: has_served };
+            return Measurement {
+                arrived: None,
+                flex_arrived: 0.0,
+                started: 0.0,
+                served: has_served,
+            };
         }
         // Unknown is never zero: a replica that cannot be read is as busy as the others.
         let scale = 1.0 + f64::from(unmeasured) / f64::from(measured.max(1));
@@ -151,7 +161,7 @@ impl Meter {
         let dispatched = self.work_of(queue.dispatched);
         let arrived = self.arrivals.count(started, queued, dispatched, seen.ready(), seconds);
         let flex_arrived = self.work_of_tokens(queue.flex_arrived);
-        Measure { arrived: Some(arrived), flex_arrived, started, served: has_served }
+        Measurement { arrived: Some(arrived), flex_arrived, started, served: has_served }
     }
 
     /// A waiting answer has the price of a running one, so that no work seems to come or go when
@@ -191,7 +201,7 @@ impl Meter {
         let sample = replica.state.sample()?;
         let (new, read_at) = (&sample.reading, seen.now.as_secs_f64() - sample.age.as_secs_f64());
         let Some(track) = self.tracks.get_mut(&replica.id) else {
-            self.tracks.insert(replica.id.clone(), Track::new(*new, read_at));
+            self.tracks.insert(replica.id.clone(), ReplicaHistory::new(*new, read_at));
             // A pod that has served nothing hides nothing.
             return (new.served.prompt_tokens == 0.0 && new.is_idle()).then_some(());
         };

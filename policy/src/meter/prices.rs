@@ -7,7 +7,7 @@ use crate::tuning::RECENT_SECONDS;
 
 /// Sums over the fleet for one observation, or fading sums over many.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Served {
+pub(super) struct WorkDone {
     pub prompt: f64,
     pub cached: f64,
     pub generated: f64,
@@ -18,7 +18,7 @@ pub(super) struct Served {
     pub finished: f64,
 }
 
-impl Served {
+impl WorkDone {
     pub(super) fn work(&self) -> f64 {
         self.prefill_work + self.decode_work
     }
@@ -38,7 +38,7 @@ impl Served {
     }
 }
 
-impl std::ops::AddAssign for Served {
+impl std::ops::AddAssign for WorkDone {
     fn add_assign(&mut self, other: Self) {
         *self = self.faded_and(1.0, &other);
     }
@@ -46,7 +46,7 @@ impl std::ops::AddAssign for Served {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Prices {
-    recent: Served,
+    recent: WorkDone,
     prefill: Option<f64>,
     decode: Option<f64>,
     efficiency: Option<f64>,
@@ -56,7 +56,7 @@ pub(crate) struct Prices {
 impl Prices {
     pub(super) fn new(learned: &Learned) -> Self {
         Self {
-            recent: Served::default(),
+            recent: WorkDone::default(),
             prefill: learned.prefill_token_seconds,
             decode: learned.decode_token_seconds,
             efficiency: learned.efficiency,
@@ -75,7 +75,7 @@ impl Prices {
     }
 
     /// Nothing fades while nothing is served, so an idle Model keeps its prices.
-    pub(super) fn record(&mut self, served: &Served, seconds: f64) {
+    pub(super) fn record(&mut self, served: &WorkDone, seconds: f64) {
         if served.prompt + served.generated + served.work() == 0.0 {
             return;
         }
@@ -92,10 +92,10 @@ impl Prices {
 
     /// The prices stay until the next tokens are served.
     pub(super) fn start_afresh(&mut self) {
-        self.recent = Served::default();
+        self.recent = WorkDone::default();
     }
 
-    pub(super) fn recent(&self) -> &Served {
+    pub(super) fn recent(&self) -> &WorkDone {
         &self.recent
     }
 
@@ -106,7 +106,7 @@ impl Prices {
     }
 
     pub(super) fn mean_request(&self) -> Option<RequestTotals> {
-        let Served { prompt, generated, started, finished, .. } = self.recent;
+        let WorkDone { prompt, generated, started, finished, .. } = self.recent;
         (started.min(finished) >= 1.0).then(|| RequestTotals {
             requests: 1.0,
             prefill_tokens: prompt / started,

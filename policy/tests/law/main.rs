@@ -1,4 +1,4 @@
-//! The law against scripted readings. `weir-sim` tests it against traffic.
+//! The autoscaler against scripted readings. `weir-sim` tests it against traffic.
 
 mod bad_readings;
 mod bug_reports;

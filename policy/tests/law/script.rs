@@ -1,4 +1,4 @@
-//! A fleet whose readings the test dictates, and whose size follows the law.
+//! A fleet whose readings the test dictates, and whose size follows the autoscaler.
 
 use std::time::Duration;
 
@@ -109,12 +109,12 @@ impl Script {
         }
     }
 
-    /// Lets a second pass, asks the law, and obeys it.
+    /// Lets a second pass, asks the autoscaler, and obeys it.
     pub(crate) fn tick(&mut self) -> Decision {
         self.tick_seeing(|_| ())
     }
 
-    /// The same, but that the law sees the replicas as `distort` leaves them.
+    /// The same, but that the autoscaler sees the replicas as `distort` leaves them.
     pub(crate) fn tick_seeing(&mut self, distort: impl FnOnce(&mut [Replica])) -> Decision {
         self.second += 1;
         if let Some(demand) = self.demand {

@@ -16,7 +16,7 @@ use weir_queue::Ticket;
 use crate::profile::Batch;
 use crate::{Profile, Request, Sender};
 use prefix_cache::PrefixCache;
-use stretch::Stretch;
+use stretch::SteadySteps;
 pub(crate) use totals::{Gauges, Totals};
 
 /// A stretch takes up to this share more or less than its profile says. Assumed, not measured.
@@ -89,7 +89,7 @@ pub(crate) struct Engine<'a> {
     expected_output: u64,
     context: u64,
     kv_used: u64,
-    stretch: Option<Stretch>,
+    stretch: Option<SteadySteps>,
     totals: Totals,
     noise: SmallRng,
 }
@@ -172,7 +172,7 @@ impl<'a> Engine<'a> {
             true => 1.0,
             false => 1.0 + self.noise.random_range(-STEP_NOISE..STEP_NOISE),
         };
-        let stretch = Stretch {
+        let stretch = SteadySteps {
             start: now,
             steps,
             batch,
@@ -345,7 +345,7 @@ impl<'a> Engine<'a> {
     }
 
     /// The steps of the running stretch that are over.
-    fn progress(&self, now: f64) -> (Stretch, u64) {
+    fn progress(&self, now: f64) -> (SteadySteps, u64) {
         let stretch = self.stretch.unwrap_or_default();
         (stretch, stretch.steps_done(now))
     }

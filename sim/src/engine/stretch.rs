@@ -4,7 +4,7 @@
 use crate::profile::Batch;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stretch {
+pub(crate) struct SteadySteps {
     pub start: f64,
     /// One, if the batch has any prompt tokens.
     pub steps: u64,
@@ -14,7 +14,7 @@ pub(crate) struct Stretch {
     pub growth_seconds: f64,
 }
 
-impl Stretch {
+impl SteadySteps {
     pub(crate) fn seconds(&self, steps: u64) -> f64 {
         let steps = steps as f64;
         steps * (self.first_step_seconds + self.growth_seconds * (steps - 1.0) / 2.0)

@@ -1,7 +1,7 @@
 //! What an engine holds and what it has done, exactly.
 
 use super::Sequence;
-use super::stretch::Stretch;
+use super::stretch::SteadySteps;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Gauges {
@@ -74,7 +74,7 @@ impl Totals {
     }
 
     /// Counts the first `steps` of a stretch.
-    pub(super) fn add_steps(&mut self, stretch: &Stretch, steps: u64) {
+    pub(super) fn add_steps(&mut self, stretch: &SteadySteps, steps: u64) {
         let (batch, seconds) = (&stretch.batch, stretch.seconds(steps));
         self.steps += steps;
         self.busy_seconds += seconds;

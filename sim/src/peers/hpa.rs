@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use super::Hold;
+use super::StabilizationWindow;
 use crate::fleet::{Fleet, Gauges};
 use crate::run::Autoscaler;
 
@@ -44,7 +44,7 @@ pub(crate) struct Hpa {
     signal: Signal,
     threshold: f64,
     behavior: Behavior,
-    hold: Hold,
+    hold: StabilizationWindow,
     /// One rate window of scrapes, the newest last.
     scrapes: VecDeque<(u64, Gauges)>,
     /// The last minute's changes of size.
@@ -66,7 +66,7 @@ impl Hpa {
             signal,
             threshold,
             behavior,
-            hold: Hold::new(hold_seconds),
+            hold: StabilizationWindow::new(hold_seconds),
             scrapes,
             changes,
             limits,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Hold;
+use super::StabilizationWindow;
 use crate::fleet::Fleet;
 use crate::run::Autoscaler;
 
@@ -12,7 +12,7 @@ const PANIC_WINDOW: usize = 6;
 
 pub(crate) struct Kpa {
     target: f64,
-    hold: Hold,
+    hold: StabilizationWindow,
     /// Requests in flight each second, the newest first.
     concurrency: VecDeque<f64>,
     panic: Option<Panic>,
@@ -26,7 +26,12 @@ struct Panic {
 
 impl Kpa {
     pub(crate) fn new(target: f64, hold_seconds: u64) -> Self {
-        Self { target, hold: Hold::new(hold_seconds), concurrency: VecDeque::new(), panic: None }
+        Self {
+            target,
+            hold: StabilizationWindow::new(hold_seconds),
+            concurrency: VecDeque::new(),
+            panic: None,
+        }
     }
 
     fn observe(&mut self, requests: f64) {

@@ -1,5 +1,5 @@
 //! The laws of other autoscalers, written from their source. Each is given Weir's gateway and
-//! its choice of victims, so that only the law differs.
+//! its choice of victims, so that only the autoscaler differs.
 
 mod hpa;
 mod kpa;
@@ -21,13 +21,13 @@ impl Autoscaler for Fixed {
 }
 
 /// The largest recommendation of the last `seconds`.
-struct Hold {
+struct StabilizationWindow {
     seconds: u64,
     /// Falling sizes: whatever a later, larger one outlives is dropped.
     peaks: VecDeque<(u64, u32)>,
 }
 
-impl Hold {
+impl StabilizationWindow {
     fn new(seconds: u64) -> Self {
         Self { seconds, peaks: VecDeque::new() }
     }

@@ -3,14 +3,14 @@
 //! `4.808` and `01/02/2024` can each be read in two ways. Every cell is read in both, and the
 //! other cells rule one out. If they do not, and it matters, the file is refused.
 
-use super::unit::{Clue, TimeUnit};
-use super::{Flaw, LONGEST_SPAN_DAYS, MOST_TOKENS, dates, excerpt, numbers};
+use super::unit::{TimeUnit, UnitHint};
+use super::{LONGEST_SPAN_DAYS, MOST_TOKENS, TextError, dates, excerpt, numbers};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Tokens,
     /// Dates, or numbers.
-    Time(Clue),
+    Time(UnitHint),
 }
 
 pub(super) struct Column {
@@ -44,7 +44,7 @@ impl Column {
         }
     }
 
-    pub(super) fn push(&mut self, cell: &str, line: u64) -> Result<(), Flaw> {
+    pub(super) fn push(&mut self, cell: &str, line: u64) -> Result<(), TextError> {
         if self.kind == Kind::Tokens
             && self.readings.iter().flatten().all(Vec::is_empty)
             && let Ok(tokens @ ..=MOST_TOKENS) = cell.parse()
@@ -55,7 +55,7 @@ impl Column {
         self.push_spelled(cell, line)
     }
 
-    fn push_spelled(&mut self, cell: &str, line: u64) -> Result<(), Flaw> {
+    fn push_spelled(&mut self, cell: &str, line: u64) -> Result<(), TextError> {
         let (values, is_date) = (self.read(cell), cell.contains(':'));
         if *self.has_dates.get_or_insert(is_date) != is_date {
             return Err(self.refuse(cell, line, values != [None; 2]));
@@ -102,31 +102,31 @@ impl Column {
         })
     }
 
-    fn refuse(&self, cell: &str, line: u64, readable_alone: bool) -> Flaw {
+    fn refuse(&self, cell: &str, line: u64, readable_alone: bool) -> TextError {
         let complaint = match self.kind {
             _ if cell.is_empty() => {
                 let problem = format!("{} is missing; fill it in or delete the row", self.name);
-                return Flaw { line, problem };
+                return TextError { line, problem };
             }
             _ if readable_alone => "is spelled differently from the rows above it",
             Kind::Tokens => "is not a whole number of tokens from 0 to 100,000,000",
             _ => "is not a number, nor a date and time such as 2024-01-31 18:05:00.250",
         };
-        Flaw { line, problem: format!("{} `{}` {complaint}", self.name, excerpt(cell)) }
+        TextError { line, problem: format!("{} `{}` {complaint}", self.name, excerpt(cell)) }
     }
 
     /// The times in seconds, and what was inferred of their unit.
-    pub(super) fn finish_times(mut self) -> Result<(Vec<f64>, Option<String>), Flaw> {
+    pub(super) fn finish_times(mut self) -> Result<(Vec<f64>, Option<String>), TextError> {
         let (mut times, [(_, first), (greatest, line)]) = (self.take_reading()?, self.extremes);
         let (unit, reason) = match self.kind {
-            Kind::Time(clue) if self.has_dates == Some(false) => {
-                clue.unit(&times).ok_or_else(|| {
+            Kind::Time(unit_hint) if self.has_dates == Some(false) => {
+                unit_hint.unit(&times).ok_or_else(|| {
                     let problem = format!(
                         "{} `{greatest}` has no clear unit; say which with --time-unit s, ms, us \
                          or ns",
                         excerpt(&self.name)
                     );
-                    Flaw { line, problem }
+                    TextError { line, problem }
                 })?
             }
             _ => (TimeUnit::Seconds, None),
@@ -139,18 +139,18 @@ impl Column {
                 "this request comes {days:.0} days after the one on line {first}, and a trace may \
                  span {LONGEST_SPAN_DAYS}; check both times and their unit"
             );
-            return Err(Flaw { line, problem });
+            return Err(TextError { line, problem });
         }
         let name = excerpt(&self.name);
         Ok((times, reason.map(|reason| format!("{name} is read in {unit}, {reason}"))))
     }
 
-    pub(super) fn finish(mut self) -> Result<impl Iterator<Item = f64>, Flaw> {
+    pub(super) fn finish(mut self) -> Result<impl Iterator<Item = f64>, TextError> {
         let spelled = self.take_reading()?;
         Ok(self.plain.into_iter().map(f64::from).chain(spelled))
     }
 
-    fn take_reading(&mut self) -> Result<Vec<f64>, Flaw> {
+    fn take_reading(&mut self) -> Result<Vec<f64>, TextError> {
         match (std::mem::take(&mut self.readings), self.doubt.take()) {
             ([Some(_), Some(_)], Some((line, cell))) if !self.prefers_point => {
                 let fix = match cell.contains(':') {
@@ -161,7 +161,7 @@ impl Column {
                 };
                 let problem =
                     format!("{} `{}` can be read in two ways; {fix}", self.name, excerpt(&cell));
-                Err(Flaw { line, problem })
+                Err(TextError { line, problem })
             }
             ([english, continental], _) => Ok(english.or(continental).unwrap_or_default()),
         }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 
-use super::unit::{Clue, Format, TimeUnit};
+use super::unit::{Format, TimeUnit, UnitHint};
 
 /// A trace need not have the last three.
 const ROLES: [&str; 6] = ["time", "prompt", "output", "blocks", "tenant", "tier"];
@@ -170,12 +170,15 @@ impl Layout {
         )
     }
 
-    pub(super) fn clue(&self, header: &Header<'_>, [time, prompt, _]: [usize; 3]) -> Clue {
+    pub(super) fn unit_hint(&self, header: &Header<'_>, [time, prompt, _]: [usize; 3]) -> UnitHint {
         let stated = (self.time_unit)
             .or_else(|| TimeUnit::in_name(header.names[time]))
             .or_else(|| header.plain[time].parse().ok());
         let format = || Format::with_names([&header.plain[time], &header.plain[prompt]]);
-        stated.map(Clue::Stated).or_else(|| format().map(Clue::Format)).unwrap_or(Clue::None)
+        stated
+            .map(UnitHint::Stated)
+            .or_else(|| format().map(UnitHint::Format))
+            .unwrap_or(UnitHint::None)
     }
 }
 

@@ -69,7 +69,7 @@ pub enum TraceError {
 
 /// A fault in the text of a trace.
 #[derive(Clone, Debug, PartialEq)]
-struct Flaw {
+struct TextError {
     line: u64,
     problem: String,
 }
@@ -121,14 +121,14 @@ impl Trace {
     pub fn read_as(path: &Path, layout: &Layout) -> Result<Self, TraceError> {
         let bytes = file::read(path)
             .map_err(|source| TraceError::Unreadable { path: path.to_owned(), source })?;
-        Self::parse(&bytes, layout).map_err(|Flaw { line, problem }| TraceError::Invalid {
+        Self::parse(&bytes, layout).map_err(|TextError { line, problem }| TraceError::Invalid {
             path: path.to_owned(),
             line,
             problem,
         })
     }
 
-    fn parse(bytes: &[u8], layout: &Layout) -> Result<Self, Flaw> {
+    fn parse(bytes: &[u8], layout: &Layout) -> Result<Self, TextError> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let Rows { requests, mut prefixes, senders, inferred_unit } = rows::read(&text, layout)?;
         if prefixes.iter().all(Vec::is_empty) {
@@ -137,7 +137,7 @@ impl Trace {
         let (prefixes, senders) = (by_arrival(prefixes, &requests), by_arrival(senders, &requests));
         let trace =
             Self::new(requests).map(|trace| Self { prefixes, senders, inferred_unit, ..trace });
-        trace.ok_or(Flaw { line: 1, problem: "the file has no requests".to_owned() })
+        trace.ok_or(TextError { line: 1, problem: "the file has no requests".to_owned() })
     }
 
     /// How the file's times were read and why, if nobody stated their unit. Tell the user.

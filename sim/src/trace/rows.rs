@@ -8,7 +8,7 @@ use weir_queue::Tier;
 
 use super::column::{Column, Kind};
 use super::layout::{Header, Layout, Mismatch};
-use super::{Flaw, Request, Sender};
+use super::{Request, Sender, TextError};
 
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// How far down the header may be, under a title.
@@ -25,7 +25,7 @@ pub(super) struct Rows {
     pub inferred_unit: Option<String>,
 }
 
-pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, Flaw> {
+pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, TextError> {
     let (mut offset, mut nearest) = (0, None::<(u64, Mismatch)>);
     for (skipped, line) in text.split_inclusive('\n').take(HEADER_WITHIN_LINES).enumerate() {
         let (rest, start) = (&text[offset..], line.trim_start());
@@ -40,7 +40,7 @@ pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, Flaw> {
                 Ok(table) => {
                     let found = table.optional_places.map(|place| place.is_some());
                     (layout.require_named(found, &names))
-                        .map_err(|problem| Flaw { line: skipped as u64 + 1, problem })?;
+                        .map_err(|problem| TextError { line: skipped as u64 + 1, problem })?;
                     return read_table(table, rest, separator, skipped as u64);
                 }
                 Err(mismatch)
@@ -53,8 +53,9 @@ pub(super) fn read(text: &str, layout: &Layout) -> Result<Rows, Flaw> {
         }
         offset += line.len();
     }
-    nearest
-        .map_or(Ok(Rows::default()), |(line, Mismatch { problem, .. })| Err(Flaw { line, problem }))
+    nearest.map_or(Ok(Rows::default()), |(line, Mismatch { problem, .. })| {
+        Err(TextError { line, problem })
+    })
 }
 
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
@@ -62,14 +63,19 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
 }
 
-fn read_table(mut table: Table, text: &str, separator: u8, lines_above: u64) -> Result<Rows, Flaw> {
+fn read_table(
+    mut table: Table,
+    text: &str,
+    separator: u8,
+    lines_above: u64,
+) -> Result<Rows, TextError> {
     let mut reader = reader(text, separator);
     let line =
         |position: Option<&csv::Position>| lines_above + position.map_or(1, |p| line_of(p, text));
     let mut fill = |rows: &mut Vec<csv::StringRecord>| {
         for index in 0..rows.len() {
             let more = reader.read_record(&mut rows[index]);
-            if !more.map_err(|e| Flaw { line: line(e.position()), problem: e.to_string() })? {
+            if !more.map_err(|e| TextError { line: line(e.position()), problem: e.to_string() })? {
                 rows.truncate(index);
                 break;
             }
@@ -98,7 +104,7 @@ fn line_of(position: &csv::Position, text: &str) -> u64 {
 }
 
 /// Objects one after another, whether on lines of their own or in an array.
-fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw> {
+fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, TextError> {
     let mut table: Option<Table> = None;
     // Any one object may lack an optional field.
     let (mut has_optional, mut first_names) = ([false; 3], None::<Vec<String>>);
@@ -111,7 +117,7 @@ fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw
         let mut stream =
             serde_json::Deserializer::from_str(object).into_iter::<Map<String, Value>>();
         let Some(fields) = stream.next() else { break };
-        let fields = fields.map_err(|_| Flaw {
+        let fields = fields.map_err(|_| TextError {
             line,
             problem: "this is not a whole JSON object; mend it or delete it".to_owned(),
         })?;
@@ -119,7 +125,7 @@ fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw
         let names: Vec<&str> = fields.keys().map(String::as_str).collect();
         let values: Vec<&Value> = fields.values().collect();
         let found = Table::new(&names, layout, true)
-            .map_err(|Mismatch { problem, .. }| Flaw { line, problem })?;
+            .map_err(|Mismatch { problem, .. }| TextError { line, problem })?;
         let cell = |place: usize| match values[place] {
             Value::String(text) => text.clone(),
             Value::Null => String::new(),
@@ -136,7 +142,7 @@ fn read_json(text: &str, layout: &Layout, lines_above: u64) -> Result<Rows, Flaw
     }
     let Some((table, names)) = table.zip(first_names) else { return Ok(Rows::default()) };
     (layout.require_named(has_optional, &names))
-        .map_err(|problem| Flaw { line: lines_above + 1, problem })?;
+        .map_err(|problem| TextError { line: lines_above + 1, problem })?;
     table.finish()
 }
 
@@ -154,7 +160,7 @@ impl Table {
     fn new(names: &[&str], layout: &Layout, prefers_point: bool) -> Result<Self, Mismatch> {
         let header = Header::new(names);
         let places = layout.places(&header)?;
-        let time = Kind::Time(layout.clue(&header, places));
+        let time = Kind::Time(layout.unit_hint(&header, places));
         let columns = [(0, time), (1, Kind::Tokens), (2, Kind::Tokens)]
             .map(|(index, kind)| Column::new(names[places[index]].trim(), kind, prefers_point));
         Ok(Self {
@@ -172,7 +178,7 @@ impl Table {
         row: &csv::StringRecord,
         header: &csv::StringRecord,
         line: u64,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), TextError> {
         let first = row.get(0).unwrap_or("").trim_start();
         let is_note = first.starts_with("# ") || row.len() == 1 && first.starts_with(['#', '`']);
         // Files joined end to end repeat their header.
@@ -189,7 +195,7 @@ impl Table {
                 row.len(),
                 header.len()
             );
-            return Err(Flaw { line, problem });
+            return Err(TextError { line, problem });
         }
         let cell = |place| row.get(place).unwrap_or("");
         self.push(self.places.map(cell), self.optional_places.map(|place| place.map(cell)), line)
@@ -200,7 +206,7 @@ impl Table {
         cells: [&str; 3],
         [prefix, tenant, tier]: [Option<&str>; 3],
         line: u64,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), TextError> {
         if let Some(prefix) = prefix {
             self.prefixes.resize(self.rows, Vec::new());
             self.prefixes.push(block_ids(prefix));
@@ -221,7 +227,7 @@ impl Table {
             .try_for_each(|(column, cell)| column.push(cell.trim(), line))
     }
 
-    fn finish(mut self) -> Result<Rows, Flaw> {
+    fn finish(mut self) -> Result<Rows, TextError> {
         let [times, prompts, outputs] = self.columns;
         let (times, inferred_unit) = times.finish_times()?;
         let rows = times.into_iter().zip(prompts.finish()?).zip(outputs.finish()?);

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn parse(text: &str) -> Result<Trace, Flaw> {
+fn parse(text: &str) -> Result<Trace, TextError> {
     Trace::parse(text.as_bytes(), &Layout::default())
 }
 
@@ -15,7 +15,7 @@ fn read(text: &str) -> Vec<(f64, u32, u32)> {
 }
 
 fn refusal(text: &str) -> String {
-    let Flaw { line, problem } = parse(text).unwrap_err();
+    let TextError { line, problem } = parse(text).unwrap_err();
     format!("{line}: {problem}")
 }
 

@@ -89,14 +89,14 @@ impl Format {
 
 /// What is known of the unit before the cells are read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Clue {
+pub(super) enum UnitHint {
     /// By the user, or by the column's name.
     Stated(TimeUnit),
     Format(&'static Format),
     None,
 }
 
-impl Clue {
+impl UnitHint {
     /// The unit of these times and, unless it was stated, the reason to think so.
     pub(super) fn unit(self, times: &[f64]) -> Option<(TimeUnit, Option<String>)> {
         let is_unix = |unit: &TimeUnit| {

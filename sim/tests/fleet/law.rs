@@ -130,7 +130,7 @@ fn a_change_from_long_answers_to_short_ones_does_not_double_the_fleet_and_soon_p
 }
 
 #[test]
-fn it_follows_a_wave_between_two_and_ten_replicas_with_or_without_cost_counters() {
+fn the_fleet_follows_a_wave_between_two_and_ten_replicas_with_or_without_cost_counters() {
     let trace = poisson(DOCUMENTS, 9400.0, |time| 6.0 - 4.0 * (time / 1500.0).cos());
     let fixed = best(Policy::Fixed, &trace, &Scenario::default()).mean_replicas;
     for policy in [Policy::Weir, Policy::WeirOnVllm] {

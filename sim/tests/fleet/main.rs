@@ -1,4 +1,4 @@
-//! Weir's law and its peers against simulated traffic.
+//! Weir's autoscaler and its peers against simulated traffic.
 
 mod bug_reports;
 mod comparison;

@@ -66,9 +66,9 @@ pub(super) struct Prometheus {
 
 /// A shorter page may succeed.
 #[derive(Debug)]
-struct TooMuch;
+struct ResponseTooLarge;
 
-impl std::fmt::Display for TooMuch {
+impl std::fmt::Display for ResponseTooLarge {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str("a query failed")
     }
@@ -158,7 +158,9 @@ impl Prometheus {
             let seconds = left.seconds() / ((left.seconds() - 1) / longest + 1);
             let end = (left.from + seconds).to_string();
             match self.get("query", &[("query", &query(seconds)), ("time", &end)]) {
-                Err(error) if error.is::<TooMuch>() && seconds / 2 >= SHORTEST_PAGE_SECONDS => {
+                Err(error)
+                    if error.is::<ResponseTooLarge>() && seconds / 2 >= SHORTEST_PAGE_SECONDS =>
+                {
                     longest = seconds / 2;
                 }
                 body => {
@@ -202,7 +204,7 @@ impl Prometheus {
             body.extend_from_slice(&chunk);
             if body.len() > MOST_PAGE_BYTES {
                 let error = anyhow!("its answer is over {} MiB", MOST_PAGE_BYTES >> 20);
-                return Err(error.context(TooMuch));
+                return Err(error.context(ResponseTooLarge));
             }
         }
         let status = response.status();
@@ -219,7 +221,7 @@ impl Prometheus {
             StatusCode::UNPROCESSABLE_ENTITY
             | StatusCode::SERVICE_UNAVAILABLE
             | StatusCode::GATEWAY_TIMEOUT => {
-                Err(anyhow!("it answered {status}{reason}").context(TooMuch))
+                Err(anyhow!("it answered {status}{reason}").context(ResponseTooLarge))
             }
             _ if status == StatusCode::NOT_FOUND || status.is_redirection() => {
                 bail!(

@@ -7,7 +7,7 @@ fn span(text: &str, columns: &str, unit: &str) -> Result<(f64, String), String> 
     let columns = if columns.is_empty() { Columns::default() } else { columns.parse()? };
     let layout = Layout { columns, time_unit: unit.parse().ok() };
     let trace = Trace::parse(text.as_bytes(), &layout)
-        .map_err(|Flaw { line, problem }| format!("{line}: {problem}"))?;
+        .map_err(|TextError { line, problem }| format!("{line}: {problem}"))?;
     assert_eq!((trace.requests[0].prompt_tokens, trace.requests[0].output_tokens), (400, 20));
     Ok((trace.span(), trace.inferred_unit().unwrap_or_default().to_owned()))
 }
@@ -86,7 +86,7 @@ fn a_column_that_is_not_found_is_named_beside_those_that_are_there() {
     }
 }
 
-fn with_columns(text: &str, columns: &str) -> Result<Trace, Flaw> {
+fn with_columns(text: &str, columns: &str) -> Result<Trace, TextError> {
     let columns = if columns.is_empty() { Columns::default() } else { columns.parse().unwrap() };
     Trace::parse(text.as_bytes(), &Layout { columns, time_unit: None })
 }
@@ -129,7 +129,7 @@ fn an_optional_column_that_is_named_must_be_there() {
     let table = "seconds,prompt_tokens,output_tokens,team\n0,1,1,a\n";
     let json = r#"{"seconds": 0, "prompt_tokens": 1, "output_tokens": 1, "team": "a"}"#;
     for text in [table, json] {
-        let Flaw { line, problem } = with_columns(text, "tenant=taem").unwrap_err();
+        let TextError { line, problem } = with_columns(text, "tenant=taem").unwrap_err();
         assert!(line == 1 && problem.starts_with("found no column for `taem`"), "{problem}");
         assert!(problem.contains("`team`"), "{problem}");
     }

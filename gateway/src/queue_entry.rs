@@ -15,7 +15,7 @@ use crate::usage::Usage;
 
 /// Dropping it gives up the place in the queue or on the replica, which is how a disconnect frees
 /// its tokens.
-pub(crate) struct Place {
+pub(crate) struct QueueEntry {
     pub(crate) queue: Arc<Queue>,
     pub(crate) request: Summary,
     /// What is counted when this is dropped. It is `Cancelled` until something else happens.
@@ -24,7 +24,7 @@ pub(crate) struct Place {
     key_name: Option<Arc<str>>,
     ticket: Ticket,
     arrived: Instant,
-    /// On replicas that then failed, which is no part of its time in line.
+    /// On replicas that then failed, which is no part of its time in the queue.
     time_lost: Duration,
     turn: Turn,
     /// The replica that has it, and since when.
@@ -32,7 +32,7 @@ pub(crate) struct Place {
     has_begun: bool,
 }
 
-impl Place {
+impl QueueEntry {
     pub(crate) fn join(queue: Arc<Queue>, arrival: Arrival, key_name: Option<Arc<str>>) -> Self {
         let arrived = Instant::now();
         let (ticket, turn) = queue.join(&arrival, arrived);
@@ -157,7 +157,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
         let (metrics, usage) = (&self.queue.metrics, self.key_usage());
         metrics.count_key(self.key_name.take(), self.request.tier, usage);

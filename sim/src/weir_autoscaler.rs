@@ -1,4 +1,4 @@
-//! Weir's own law, fed as the operator feeds it.
+//! Weir's own autoscaler, fed as the operator feeds it.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::Scenario;
 use crate::fleet::Fleet;
 use crate::run::Autoscaler;
 
-pub(crate) struct Law {
+pub(crate) struct WeirAutoscaler {
     settings: Settings,
     scaler: Scaler,
     cold_starts_recorded: usize,
@@ -17,7 +17,7 @@ pub(crate) struct Law {
     restart_at: Option<u64>,
 }
 
-impl Law {
+impl WeirAutoscaler {
     pub(crate) fn new(scenario: &Scenario) -> Self {
         Self {
             settings: scenario.settings,
@@ -30,7 +30,7 @@ impl Law {
     }
 }
 
-impl Autoscaler for Law {
+impl Autoscaler for WeirAutoscaler {
     fn decide(&mut self, second: u64, fleet: &Fleet) -> (u32, Option<String>) {
         if self.restart_at == Some(second) {
             self.scaler = Scaler::new(self.scaler.learned());

@@ -12,14 +12,14 @@ use crate::report::{Code, Finding, NotJudged, Report, Severity};
 
 /// Counts errors, warnings and notes, of each of which a report keeps `most`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Room {
+pub(super) struct FindingLimit {
     most: usize,
     errors: usize,
     warnings: usize,
     notes: usize,
 }
 
-impl Room {
+impl FindingLimit {
     pub(super) fn for_each_kind(most: usize) -> Self {
         Self { most, ..Self::default() }
     }
@@ -38,7 +38,7 @@ impl Room {
     }
 }
 
-pub(super) struct Sheet<'a> {
+pub(super) struct DocumentFindings<'a> {
     pub document: &'a Document,
     pub findings: Vec<Finding>,
     /// The series that it names outside any query.
@@ -49,11 +49,11 @@ pub(super) struct Sheet<'a> {
     not_judged: BTreeMap<(String, String), usize>,
     /// The subjects that an autoscaler depends on.
     scaled_on: BTreeSet<String>,
-    room: Room,
+    room: FindingLimit,
 }
 
-impl<'a> Sheet<'a> {
-    pub(super) fn new(document: &'a Document, room: Room) -> Self {
+impl<'a> DocumentFindings<'a> {
+    pub(super) fn new(document: &'a Document, room: FindingLimit) -> Self {
         let (findings, not_judged, metrics, scaled_on) = Default::default();
         Self { document, findings, metrics, uses_router: false, not_judged, scaled_on, room }
     }
@@ -107,7 +107,7 @@ impl<'a> Sheet<'a> {
     }
 
     /// A YAML alias repeats a query, but its findings are listed once. Returns the room that is left.
-    pub(super) fn add_to(mut self, report: &mut Report) -> Room {
+    pub(super) fn add_to(mut self, report: &mut Report) -> FindingLimit {
         let selectors = self.selectors().filter(|selector| !selector.is_pattern);
         report.metrics.extend(selectors.map(|selector| selector.name.text.clone()));
         report.metrics.extend(self.metrics);

@@ -7,7 +7,7 @@ use weir_metrics::Reading;
 
 use super::interval::Interval;
 use super::outliers::PeakRates;
-use super::prices::Served;
+use super::prices::WorkDone;
 use super::step_model::{Shares, StepModel};
 use crate::tuning::{FULL_AFTER_WAIT_SECONDS, SAME_MOMENT_SECONDS, SETTLING_SECONDS};
 
@@ -16,7 +16,7 @@ use crate::tuning::{FULL_AFTER_WAIT_SECONDS, SAME_MOMENT_SECONDS, SETTLING_SECON
 const SURPRISING_WORK: f64 = 2.0;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Track {
+pub(super) struct ReplicaHistory {
     /// Since the meter last looked.
     pub was_read: bool,
     /// The last that was believed.
@@ -48,7 +48,7 @@ pub(super) enum Update {
     Restarted,
 }
 
-impl Track {
+impl ReplicaHistory {
     pub(super) fn new(reading: Reading, read_at: f64) -> Self {
         Self { reading, read_at, was_read: true, ..Self::default() }
     }
@@ -128,12 +128,17 @@ impl Track {
     }
 
     /// All the time of a replica that is `full` is work.
-    pub(super) fn served(&mut self, interval: &Interval, model: &StepModel, full: bool) -> Served {
+    pub(super) fn served(
+        &mut self,
+        interval: &Interval,
+        model: &StepModel,
+        full: bool,
+    ) -> WorkDone {
         self.shares = model.shares(interval).unwrap_or(self.shares);
         let Shares { prefill, decode, fixed } = self.shares;
         let full = full && prefill + decode > 0.0;
         let busy = interval.busy_seconds / if full { (prefill + decode).min(1.0) } else { 1.0 };
-        Served {
+        WorkDone {
             prompt: interval.prompt,
             cached: interval.cached,
             generated: interval.generated,

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use crate::attainment::{AttainmentRecord, Verdict};
 use crate::feedback::{Feedback, Misses};
-use crate::planner::Goal;
+use crate::planner::PlanTarget;
 use crate::tuning::{CATCH_UP, FIRST_PRICE, RECORD_SECONDS};
 use crate::{Objective, Outcomes, Settings};
 
 /// The state of the fleet over the last `seconds`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Evidence {
+pub(crate) struct FleetState {
     pub now: f64,
     pub seconds: f64,
     /// In replicas.
@@ -30,7 +30,7 @@ pub(crate) struct Evidence {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Promise {
+pub(crate) struct ObjectiveTracker {
     pub feedback: Feedback,
     pub attainment: AttainmentRecord,
     /// Since the last observation.
@@ -40,7 +40,7 @@ pub(crate) struct Promise {
     judged_by: Option<Option<(Duration, Option<Duration>)>>,
 }
 
-impl Promise {
+impl ObjectiveTracker {
     pub(crate) fn new(feedback: Feedback, attainment: AttainmentRecord) -> Self {
         Self { feedback, attainment, ..Self::default() }
     }
@@ -51,10 +51,10 @@ impl Promise {
         }
     }
 
-    pub(crate) fn goal(&self, settings: &Settings) -> Goal {
+    pub(crate) fn goal(&self, settings: &Settings) -> PlanTarget {
         let (allowed, usual) = (allowed_misses(settings.objective.as_ref()), allowed_misses(None));
         let price = self.feedback.price(allowed);
-        Goal {
+        PlanTarget {
             record_seconds: RECORD_SECONDS * usual / allowed,
             price,
             // What the misses of the default objective are worth, at this price.
@@ -67,7 +67,7 @@ impl Promise {
         }
     }
 
-    pub(crate) fn observe(&mut self, objective: Option<&Objective>, evidence: &Evidence) {
+    pub(crate) fn observe(&mut self, objective: Option<&Objective>, evidence: &FleetState) {
         let times = objective.map(|it| (it.time_to_first_token, it.time_per_output_token));
         if self.judged_by.replace(times).is_some_and(|before| before != times) {
             (self.feedback, self.attainment) = Default::default();
