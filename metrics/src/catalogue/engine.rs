@@ -41,9 +41,9 @@ metrics! {
     BATCH_TOKEN_BUDGET = Spec::gauge("vllm:max_token_capacity_per_batch", Tokens,
         "The token budget of one step.").needed_for_scaling();
     TOKENS_IN_BATCH = Spec::gauge("vllm:total_tokens_in_current_batch", Tokens,
-        "Prefill and decode tokens computed in the running step; 0 when idle.").needed_for_scaling();
+        "Prefill and decode tokens of the latest step; 0 when idle.").needed_for_scaling();
     TOKENS_IN_QUEUE = Spec::gauge("vllm:total_tokens_in_queue", Tokens,
-        "Prefill and decode tokens waiting.").needed_for_scaling();
+        "Prefill and decode tokens waiting; a shared prefix counts once, a cached one not at all.").needed_for_scaling();
     TOKENS_IN_QUEUE_BY_PHASE = Spec::gauge("weir_tokens_in_queue", Tokens,
         "Tokens waiting, by phase: prefill or decode.")
         .labelled(&["model_name", "engine", "phase"]).needed_for_scaling();
@@ -74,9 +74,9 @@ metrics! {
     PREEMPTIONS = Spec::counter("vllm:num_preemptions_total", Count,
         "Times that a sequence lost its KV to another.");
     REQUESTS_EVICTED = Spec::counter("vllm:request_with_evicted_tokens_total", Requests,
-        "Requests that lost KV to preemption, each counted once.");
+        "Requests that computed tokens again after a preemption, each counted once.");
     TOKENS_EVICTED = Spec::counter("vllm:total_evicted_tokens_total", Tokens,
-        "KV tokens lost to preemption.");
+        "Tokens computed again after a preemption.");
     REQUESTS_CORRUPTED = Spec::counter("vllm:corrupted_requests_total", Requests,
         "Requests whose logits held a NaN, each counted once.");
     PREFIX_CACHE_QUERIES = Spec::counter("vllm:prefix_cache_queries_total", Tokens,
@@ -91,7 +91,7 @@ metrics! {
 
     TIME_PER_PREFILL_TOKEN = Spec::histogram("vllm:time_per_prefill_token_milliseconds",
         Milliseconds, PREFILL_TOKEN_MILLISECONDS,
-        "A request's prefill time over its computed prompt tokens.");
+        "The time of a request's steps, shared equally among all their tokens.");
     TIME_TO_FIRST_TOKEN = Spec::histogram("vllm:time_to_first_token_seconds",
         Seconds, FIRST_TOKEN_SECONDS, "Time from a request's arrival to its first token.");
     INTER_TOKEN_LATENCY = Spec::histogram("vllm:inter_token_latency_seconds",

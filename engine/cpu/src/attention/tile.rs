@@ -168,7 +168,7 @@ impl<L: Layout> Tile<'_, L> {
                             for (values, &weight) in run[..whole].iter().zip(weights) {
                                 sum = L::mul_add(simd, values, weight, sum);
                             }
-                            if tokens % L::TERMS > 0 {
+                            if whole * L::TERMS < tokens {
                                 sum = L::mul_add(
                                     simd,
                                     &L::first_terms(&run[whole]),

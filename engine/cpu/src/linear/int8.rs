@@ -103,8 +103,9 @@ impl Format for Int8 {
         let rounds = if R > 2 { black_box(ROUNDS) } else { ROUNDS };
         for (plane, share) in group.into_iter().enumerate() {
             for round in (0..rounds).map(|round| round % ROUNDS) {
+                let weights = &share.steps[round];
                 for vector in 0..V {
-                    let weights = simd.widen_i8(&share.steps[round][first + vector]);
+                    let weights = simd.widen_i8(&weights[first + vector]);
                     for row in 0..R {
                         let sum = &mut exact[row][vector];
                         *sum =
