@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use weir_service::ApiError;
 
 use super::fields::{Input, invalid};
-use super::intake::{Envelope, Intake};
+use super::intake::{Envelope, Intake, too_many};
 use super::reply::{Endpoint, Presentation};
 use super::tokenise::{Room, Tokeniser};
 use crate::engine::{Generation, Sampling};
@@ -108,12 +108,12 @@ fn room(model: &TextModel) -> Room {
 }
 
 fn refuse_schema(param: &str, cause: GrammarError) -> ApiError {
+    let message = format!("`{param}` has a schema that {cause}");
     let (status, code) = match cause {
         GrammarError::Unsupported(_) => (StatusCode::BAD_REQUEST, "invalid_value"),
-        GrammarError::OverLimit(_) | GrammarError::MemoryInUse => {
-            (StatusCode::BAD_REQUEST, "schema_too_complex")
-        }
+        GrammarError::OverLimit(_) => (StatusCode::BAD_REQUEST, "schema_too_complex"),
+        GrammarError::Busy => return too_many("queue_full", message).param(param),
         GrammarError::NoWorker(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
     };
-    ApiError::new(status, code, format!("`{param}` has a schema that {cause}")).param(param)
+    ApiError::new(status, code, message).param(param)
 }

@@ -30,8 +30,9 @@ impl Arrivals {
         arrival
     }
 
-    pub(super) fn sequences(&self) -> usize {
-        self.lock().sequences
+    /// Each holds a reference, as the engine does.
+    pub(super) fn requests(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
     }
 
     pub(super) fn added_to(&self, queue: Gauges) -> Gauges {

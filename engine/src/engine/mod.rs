@@ -144,9 +144,9 @@ impl<Q: Queue + ?Sized> Engine<Q> {
         allowed: Option<usize>,
     ) -> Result<Arrival, Failure> {
         let queue = self.lock();
-        // The others' tokens are left out: a slow schema must not turn a gateway's requests away.
+        // The others count as one sequence and no tokens: slow schemas must turn nobody away.
         let (sequences, tokens) = queue.ahead();
-        match self.refusal((sequences + self.arrivals.sequences(), tokens), allowed) {
+        match self.refusal((sequences + self.arrivals.requests(), tokens), allowed) {
             Some(refusal) => Err(refusal),
             None => Ok(self.arrivals.add(estimate, allowed)),
         }

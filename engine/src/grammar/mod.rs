@@ -31,14 +31,19 @@ const QUICK: Limits = Limits { processor_time: Duration::from_millis(250), mebib
 const QUICK_AT_ONCE: usize = 4;
 /// One that needs more is compiled again, one at a time.
 const COSTLY: Limits = Limits { processor_time: Duration::from_secs(5), mebibytes: 128 };
-/// For each token of the answer.
-const MASK: Limits = Limits { processor_time: Duration::from_secs(1), ..COSTLY };
+/// Those that wait keep their bodies, and these are half of what all bodies may take.
+const MOST_COSTLY: usize = 8;
+/// For each token of the answer. Many masks are computed at once, so a grammar may only double,
+/// and grow by this much more, before it is charged.
+const MASK: Limits = Limits { processor_time: Duration::from_secs(1), mebibytes: 8 };
 /// For a worker that is stopped or starved, and so never reaches its limit of processor time.
 const SILENCE: Duration = Duration::from_secs(60);
 
 /// What any grammar may keep, and what all together may keep beyond that.
 const OWN_MEBIBYTES: usize = 4;
 const SHARED_MEBIBYTES: usize = 256;
+/// Of that, what new grammars leave for answers that have begun.
+const RESERVED_MEBIBYTES: usize = 64;
 /// Workers beyond one for each slot, so that requests are ready when slots come free.
 const SPARE_WORKERS: usize = 16;
 
@@ -51,8 +56,8 @@ pub(crate) enum GrammarError {
     Unsupported(String),
     #[error("needs more than {0}; simplify it")]
     OverLimit(Limits),
-    #[error("needs memory that other large schemas are using; simplify it, or retry later")]
-    MemoryInUse,
+    #[error("needs room that other large schemas are using; simplify it, or retry later")]
+    Busy,
     #[error("could not be given a worker process: {0}")]
     NoWorker(String),
 }
@@ -62,6 +67,7 @@ pub(crate) struct Grammars {
     workers: Arc<Semaphore>,
     quick: Semaphore,
     costly: Semaphore,
+    costly_waiting: Semaphore,
     shared_memory: Arc<Semaphore>,
 }
 
@@ -84,6 +90,7 @@ impl Grammars {
             workers: Arc::new(Semaphore::new(slots + SPARE_WORKERS)),
             quick: Semaphore::new(QUICK_AT_ONCE),
             costly: Semaphore::new(1),
+            costly_waiting: Semaphore::new(MOST_COSTLY),
             shared_memory: Arc::new(Semaphore::new(SHARED_MEBIBYTES)),
         })
     }
@@ -103,6 +110,7 @@ impl Grammars {
             self.compile_within(QUICK, grammar, worker).await
         };
         let Err(GrammarError::OverLimit(_)) = quick else { return quick };
+        let _place = self.costly_waiting.try_acquire().map_err(|_| GrammarError::Busy)?;
         let _turn = self.costly.acquire().await;
         self.compile_within(COSTLY, grammar, self.worker().await).await
     }
@@ -124,8 +132,12 @@ impl Grammars {
             shared_memory: shared_memory.expect("the semaphore is never closed"),
             _worker: worker,
         };
-        let request = frame(&Compile { grammar: grammar.clone(), limits, mask_limits: MASK });
-        let mask = compiled.call(&request, limits).await?;
+        let mask =
+            compiled.call(&frame(&Compile { grammar: grammar.clone(), limits }), limits).await?;
+        let is_large = compiled.shared_memory.num_permits() > 0;
+        if is_large && self.shared_memory.available_permits() < RESERVED_MEBIBYTES {
+            return Err(GrammarError::Busy);
+        }
         Ok((compiled, mask.unwrap_or_default()))
     }
 
@@ -163,7 +175,7 @@ impl Grammar {
         };
         let growth = mebibytes.saturating_sub(OWN_MEBIBYTES + self.shared_memory.num_permits());
         let more = Arc::clone(self.shared_memory.semaphore()).try_acquire_many_owned(growth as u32);
-        self.shared_memory.merge(more.map_err(|_| GrammarError::MemoryInUse)?);
+        self.shared_memory.merge(more.map_err(|_| GrammarError::Busy)?);
         Ok(mask)
     }
 }

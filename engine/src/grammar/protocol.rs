@@ -49,7 +49,6 @@ impl Display for Limits {
 pub(super) struct Compile {
     pub(super) grammar: GrammarSource,
     pub(super) limits: Limits,
-    pub(super) mask_limits: Limits,
 }
 
 /// JSON, after its length.

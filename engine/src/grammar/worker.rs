@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use cap::Cap;
@@ -15,11 +16,12 @@ use rlimit::Resource;
 use sendfd::RecvWithFd;
 
 use super::protocol::{Advance, Compile, Limits, Reply, Setup, read_frame, write_greeting};
+use super::{COSTLY, GrammarSource, MASK};
 
 pub(crate) const SUBCOMMAND: &str = "grammar-workers";
 
-/// llguidance recurses once for each property and each `$ref` that it follows.
-const STACK_BYTES: usize = 64 << 20;
+/// The compiler recurses once for each property and each `$ref` that it follows.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// Only a worker sets a limit. Past it an allocation fails, which ends the process.
 #[global_allocator]
@@ -56,7 +58,7 @@ fn factory(Setup { words, eos_tokens }: Setup) -> anyhow::Result<ParserFactory> 
 /// Returns when the engine hangs up, whatever the grammar's thread is doing then.
 fn run_worker(factory: ParserFactory, socket: UnixStream) -> io::Result<()> {
     let mut hangup = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLHUP, revents: 0 };
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+    thread::Builder::new().spawn(move || {
         let _ = serve(&factory, socket);
         std::process::exit(0)
     })?;
@@ -75,15 +77,15 @@ fn serve(factory: &ParserFactory, mut socket: UnixStream) -> io::Result<()> {
     let held = || HEAP.allocated().saturating_sub(inherited) >> 20;
 
     write_greeting(&mut socket)?;
-    let Compile { grammar, limits, mask_limits } = read_frame(&mut socket)?;
+    let Compile { grammar, limits } = read_frame(&mut socket)?;
     enforce(limits)?;
-    let mut start = Matcher::new(grammar.parser(factory));
+    let mut start = compile(factory, grammar)?;
     next_mask(&mut start).write(held(), &mut socket)?;
 
     let mut choices = HashMap::new();
     loop {
         let Advance { choice, token } = Advance::read(&mut socket)?;
-        enforce(mask_limits)?;
+        enforce(Limits { mebibytes: (2 * held() + MASK.mebibytes).min(COSTLY.mebibytes), ..MASK })?;
         let matcher = choices.entry(choice).or_insert_with(|| start.clone());
         let reply = match matcher.consume_token(token) {
             Ok(()) if matcher.is_stopped() => Reply::Complete,
@@ -91,6 +93,20 @@ fn serve(factory: &ParserFactory, mut socket: UnixStream) -> io::Result<()> {
         };
         reply.write(held(), &mut socket)?;
     }
+}
+
+/// Gives back the stack and the heap that compiling touched, since only the live heap is charged.
+fn compile(factory: &ParserFactory, grammar: GrammarSource) -> io::Result<Matcher> {
+    let compiled = thread::scope(|scope| {
+        let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+        compiler.spawn_scoped(scope, || grammar.parser(factory)).map(|running| running.join())
+    })?;
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    Ok(Matcher::new(compiled.unwrap_or_else(|_| Err(anyhow::anyhow!("its compilation failed")))))
 }
 
 /// A matcher that has failed stays failed, and says why here.

@@ -51,6 +51,8 @@ struct Sequence {
     /// The most that `computed` was before a preemption.
     computed_before: usize,
     blocks: Vec<u32>,
+    /// Short prompts that started while it waited for room in the cache.
+    overtaken: usize,
     in_prefill: bool,
     /// It keeps its slot and its blocks, and sits out steps.
     paused: bool,

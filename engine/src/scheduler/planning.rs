@@ -13,6 +13,7 @@ use super::{Scheduler, SequenceId};
 
 /// How many waiting requests a step looks at, so that its cost does not grow with the queue.
 const LOOKAHEAD: usize = 64;
+const MOST_OVERTAKES: usize = 16;
 /// A request's choices may hold this many slots for each that is still free: three quarters of
 /// an idle engine, and three quarters of the rest for the next such request.
 const SLOTS_PER_FREE_SLOT: usize = 3;
@@ -57,7 +58,7 @@ impl Plan {
 enum Obstacle {
     /// Its own, so later requests may go ahead of it.
     Own,
-    /// There is no room. Whoever went ahead would take the room that it waits for.
+    /// There is no slot, or no room in the cache.
     Full,
 }
 
@@ -111,7 +112,7 @@ impl Scheduler {
         while !room.is_empty() {
             let id = match started.pop().map_or_else(|| self.admit_oldest(plan), Ok) {
                 Ok(id) => id,
-                Err(Obstacle::Full) => break,
+                Err(Obstacle::Full) => return self.overtake_blocked(&mut room, plan),
                 Err(Obstacle::Own) => {
                     self.surplus = self.ahead();
                     break;
@@ -124,6 +125,21 @@ impl Scheduler {
                 room.join(half);
             }
             self.schedule_chunk(id, &mut room, plan);
+        }
+    }
+
+    /// Lets short prompts past one that waits for room in the cache, but only so many: each takes
+    /// some of that room.
+    fn overtake_blocked(&mut self, room: &mut Room, plan: &mut Plan) {
+        let Some(oldest) = self.head_from(0) else { return };
+        if self.running.len() < self.budget.sequences
+            && self.waiting[&oldest].overtaken < MOST_OVERTAKES
+        {
+            let before = plan.admitted.len();
+            self.plan_shortest(self.prefill_of(oldest).0 / 2, &mut Vec::new(), room, plan);
+            self.waiting
+                .entry(oldest)
+                .and_modify(|it| it.overtaken += plan.admitted.len() - before);
         }
     }
 

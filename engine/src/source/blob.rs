@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::anyhow;
-use reqwest::Url;
+use reqwest::{StatusCode, Url};
 use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 
@@ -64,10 +64,20 @@ impl<'a> Partial<'a> {
             if start == 0 {
                 self.discard()?;
             }
+            // Such a body can end early with no error, and the hash vouches for it later.
+            let may_end_early = response.status() == StatusCode::PARTIAL_CONTENT
+                || response.content_length().is_none();
             while self.bytes <= size
                 && let Some(chunk) = response.chunk().await?
             {
                 block_in_place(|| self.file.write_all(&chunk).map(|()| self.count(&chunk)))?;
+            }
+            if may_end_early && self.remote.sha256.is_some() && self.remote.size > Some(self.bytes)
+            {
+                return Err(Failure::Transient(anyhow!(
+                    "only {} bytes of {size} arrived",
+                    self.bytes
+                )));
             }
         }
         let Some(fault) = self.fault() else { return Ok(()) };

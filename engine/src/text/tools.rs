@@ -154,7 +154,9 @@ impl ToolParser {
     /// True once the JSON has ended, or has turned out not to be JSON.
     fn read_call(&self, scan: &mut Scan, deltas: &mut Vec<CallDelta>) -> bool {
         for character in self.held[scan.next..].chars() {
-            if scan.depth == 0 && character != '{' && !character.is_whitespace() {
+            let never_opened = scan.depth == 0 && character != '{' && !character.is_whitespace();
+            // A tag, after too few closing braces.
+            if never_opened || (character == '<' && !scan.in_string) {
                 return true;
             }
             if !scan.read(character) {
@@ -262,6 +264,17 @@ mod tests {
         ] {
             assert_parsed(format, answer, answer, &[]);
         }
+    }
+
+    #[test]
+    fn a_call_that_lacks_a_brace_does_not_swallow_the_next() {
+        let first = r#"<tool_call>{"name": "a", "arguments": {"x": 1} </tool_call>"#;
+        let answer = format!(r#"{first}<tool_call>{{"name": "b", "arguments": {{}}}}</tool_call>"#);
+        assert_eq!(parse(ToolFormat::Hermes, true, &answer, 1).1, [r#"a{"x":1}"#, "b{}"]);
+        assert_eq!(
+            parse(ToolFormat::Hermes, false, &answer, 1),
+            (first.into(), vec!["b{}".into()])
+        );
     }
 
     #[test]

@@ -82,6 +82,17 @@ async fn slow_schemas_are_in_the_queue_hold_up_nobody_and_end_with_their_clients
     wait_until("the workers' end", || descendants(engine.id()).len() == 1).await;
 }
 
+#[tokio::test]
+async fn of_many_slow_schemas_the_surplus_is_refused_and_no_plain_request_is() {
+    let engine = Engine::start(tiny(), "--max-queue-sequences 100").await;
+    let mut request = costly_compilation();
+    request["n"] = 128.into();
+    let slow = (0..12).map(|_| Box::pin(engine.send(COMPLETIONS, request.clone())));
+    let (first, _, _waiting) = futures::future::select_all(slow).await;
+    assert_eq!(refusal(first, 429, "queue_full").await["param"], "response_format");
+    engine.answer(COMPLETIONS, json!({"prompt": "a"})).await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_grammar_that_is_late_pauses_only_its_own_answer_and_changes_no_token() {

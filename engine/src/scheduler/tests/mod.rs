@@ -89,6 +89,21 @@ fn endless_short_prompts_leave_a_long_one_half_of_every_step() {
 }
 
 #[test]
+fn some_short_prompts_pass_a_long_one_that_waits_for_the_cache_but_not_all() {
+    let mut scheduler = scheduler(64, 4, 10);
+    add(&mut scheduler, 0, 0..60, 99);
+    step(&mut scheduler);
+    add(&mut scheduler, 1, 100..250, 1);
+    let starts = |request: &u64| {
+        add(&mut scheduler, *request, 0..4, 1);
+        let started = step(&mut scheduler).sampled.contains(&id(*request));
+        scheduler.remove(id(*request));
+        started
+    };
+    assert_eq!((2..99).take_while(starts).count(), 16);
+}
+
+#[test]
 fn on_a_slow_device_no_step_of_a_long_prompt_takes_half_a_second() {
     let attention_share = 1.0 / 3000.0;
     let mut scheduler = Scheduler::new(Budget { attention_share, ..budget(512, 4, 999) });
