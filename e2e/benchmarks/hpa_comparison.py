@@ -1,4 +1,8 @@
-"""Replay one burst against Weir and against the real HPA. docs/hpa-comparison.md has the method."""
+"""Replay one burst against Weir and against the real HPA. docs/benchmarks.md has the results.
+
+The runs overlap on one cluster. A scale-up is timed at the scaler's own write: to the Deployment
+for Weir, and to the Model's scale subresource for the HPA.
+"""
 
 import json
 import random

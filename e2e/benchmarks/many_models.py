@@ -1,4 +1,4 @@
-"""The operator at 100 and at 1,000 Models of five replicas. docs/operations.md has the method.
+"""The operator at 100 and at 1,000 Models of five replicas. docs/benchmarks.md has the method.
 
     many_models.py BINARIES [COUNT...]
 

@@ -1,4 +1,4 @@
-"""The operator scraping 500 pods, alone and among 5,000 others. docs/autoscaler.md has the method.
+"""The operator scraping 500 pods, alone and among 5,000 others. docs/benchmarks.md has the method.
 
     many_pods.py BINARIES SCRAPE
 

@@ -1,4 +1,4 @@
-"""Does Observe predict what Scale then uses? docs/autoscaler.md has the method.
+"""Does Observe predict what Scale then uses? docs/benchmarks.md has the method.
 
     prediction.py [--minutes MINUTES]
 

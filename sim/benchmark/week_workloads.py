@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write week-long workloads in real time, from the customers of three production models.
 
-Each file takes about 450 MB. docs/benchmark.md says what in them is real, and what DATA holds.
+Each file takes about 450 MB. docs/benchmarks.md says what in them is real, and what DATA holds.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def main() -> None:
         if out.exists():
             continue
         if not data.exists():
-            parser.error(f"{data} is missing; docs/benchmark.md says where it comes from")
+            parser.error(f"{data} is missing; docs/benchmarks.md says where it comes from")
         write_week(data, out, rate, args.backwards, args.days)
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write the benchmark's workloads: real request sizes arriving along real daily load curves.
 
-docs/benchmark.md lists the files that DATA must hold, and where they come from.
+docs/benchmarks.md lists the files that DATA must hold, and where they come from.
 """
 
 import argparse
@@ -140,7 +140,7 @@ def main() -> None:
     try:
         data = Data(args.data)
     except FileNotFoundError as error:
-        parser.error(f"{error.filename} is missing; docs/benchmark.md says where it comes from")
+        parser.error(f"{error.filename} is missing; docs/benchmarks.md says where it comes from")
     args.out.mkdir(parents=True, exist_ok=True)
     for name, requests in SETS[args.set](data):
         with open(args.out / f"{name}.csv", "w") as file:

@@ -1,4 +1,6 @@
 //! Replicas fitted to published timings. docs/simulate.md has the sources.
+//!
+//! The times are least-squares fits. The KV cache is derived from the card's memory.
 
 use std::str::FromStr;
 

@@ -1,4 +1,4 @@
-//! Measured against true demand. `--nocapture` prints the table of docs/demand.md.
+//! Measured against true demand. `--nocapture` prints the table behind docs/benchmarks.md.
 
 use std::time::Duration;
 
@@ -86,7 +86,7 @@ impl Workload {
     }
 }
 
-/// The two kinds of error that docs/demand.md explains, each in its direction and within its bound.
+/// The two kinds of error in docs/benchmarks.md, each in its direction and within its bound.
 fn is_documented_miss(profile: &str, workload: Workload, load: f64, measured: f64) -> bool {
     match (profile, workload.name, load) {
         (EXPERTS, _, ..0.5) => measured > load && measured < load + 0.3,

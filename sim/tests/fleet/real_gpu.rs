@@ -1,5 +1,5 @@
 //! Two real runs of vLLM 0.19 on an RTX PRO 6000, from LLMServingSim (Cho et al., ISPASS 2026).
-//! `--nocapture` prints the figures of docs/demand.md and docs/simulate.md.
+//! `--nocapture` prints the figures of docs/benchmarks.md.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The measurements in docs/cpu.md. Each prints JSON to stdout and a table to stderr.
+//! The measurements in docs/benchmarks.md. Each prints JSON to stdout and a table to stderr.
 
 #[path = "../../../compute/tests/compute/hub_cache.rs"]
 mod hub_cache;

@@ -1,5 +1,5 @@
 //! Weir's cost by a history against its cost by the trace and the true replica. `--nocapture`
-//! prints the figures of docs/simulate.md.
+//! prints the figures of docs/benchmarks.md.
 
 use std::ops::Range;
 
