@@ -29,6 +29,7 @@ struct Identity {
 struct Names {
     namespace: Option<String>,
     name: Option<String>,
+    uid: Option<String>,
     resource_version: Option<String>,
 }
 
@@ -41,8 +42,9 @@ impl<'de> Deserialize<'de> for GuardedModel {
         };
         let identity: Identity =
             serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)?;
-        let Names { namespace, name, resource_version } = identity.metadata;
-        let metadata = ObjectMeta { namespace, name, resource_version, ..ObjectMeta::default() };
+        let Names { namespace, name, uid, resource_version } = identity.metadata;
+        let metadata =
+            ObjectMeta { namespace, name, uid, resource_version, ..ObjectMeta::default() };
         Ok(Self(Err(InvalidObject { error, metadata })))
     }
 }

@@ -270,7 +270,8 @@ pub struct Rollout {
     pub max_unavailable: Option<IntOrString>,
     /// Refuse a voluntary eviction until the pod's node is cordoned and its replacement is Ready,
     /// or until `provisionTimeout` has passed since the cordon. The hold lapses within 90 seconds
-    /// when no operator runs.
+    /// when no operator runs. cluster-autoscaler and Karpenter check budgets before they taint a
+    /// node, so they do not scale down or consolidate one that has such a pod.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hold_eviction: bool,
 }

@@ -223,6 +223,7 @@ spec:
           matchLabels:
             app.kubernetes.io/managed-by: weir
             weir.dev/model: m
+      serviceAccount: ""
     metadata:
       annotations:
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: cache,tmp

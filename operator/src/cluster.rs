@@ -17,8 +17,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use weir_crds::{Autoscaler, Model, ModelKey, Scalable};
 
+use crate::writes::Owner;
 pub(crate) use child::{Child, ChildKind};
-pub(crate) use pod::{DELETION_COST_ANNOTATION, FailedPod, Phase, Pod};
+pub(crate) use pod::{DELETION_COST_ANNOTATION, FailedPod, Phase, Pod, UnreadyContainer};
 pub(crate) use target::{Hpa, Target, TargetFault, Tracked};
 pub(crate) use user_pod::{PreStop, UserPod};
 pub(crate) use watch::Watches;
@@ -35,6 +36,13 @@ pub(crate) struct Cluster {
     pub(crate) cordoned: BTreeMap<String, Timestamp>,
     /// The operator has been allowed to list nodes.
     pub(crate) knows_nodes: bool,
+    pub(crate) unreadable: BTreeMap<(Owner, ModelKey), Unreadable>,
+}
+
+/// A Model or an Autoscaler that the API server accepts, and that we cannot parse.
+pub(crate) struct Unreadable {
+    pub(crate) uid: String,
+    pub(crate) error: String,
 }
 
 /// Everything that has one Model's name. Pods outlive their Model while they drain.
@@ -50,6 +58,7 @@ pub(crate) struct Entry {
 /// An object's new state, or `None` for one that is gone.
 pub(crate) enum Change {
     Model(ModelKey, Option<Box<Model>>),
+    Unreadable(Owner, ModelKey, Option<Unreadable>),
     Child(ModelKey, ChildKind, Option<Child>),
     Pod(ModelKey, String, Option<Pod>),
     FailedPod(ModelKey, String, FailedPod),
@@ -69,10 +78,16 @@ impl Cluster {
     pub(crate) fn apply(&mut self, change: Change) {
         match change {
             Change::Model(key, model) => self.edit(key, |entry| entry.model = model),
+            Change::Unreadable(owner, key, it) => put(&mut self.unreadable, (owner, key), it),
             Change::Child(key, kind, child) => {
                 self.edit(key, |entry| entry.children[kind as usize] = child);
             }
-            Change::Pod(key, name, pod) => self.edit(key, |entry| {
+            Change::Pod(key, name, mut pod) => self.edit(key, |entry| {
+                let earlier = entry.pods.get(&name).and_then(|it| it.unready_container.as_ref());
+                let unready = pod.as_mut().and_then(|it| it.unready_container.as_mut());
+                if let Some((earlier, unready)) = earlier.zip(unready) {
+                    unready.since = earlier.since;
+                }
                 entry.failed_pods.remove(&name);
                 put(&mut entry.pods, name, pod);
             }),

@@ -16,6 +16,7 @@ use crate::loads::Loads;
 use crate::metrics::Metrics;
 use crate::name_conflict::NameConflicts;
 use crate::rivals::Rivals;
+use crate::unreadable::UnreadableReports;
 use crate::writes::{Batch, Receipt};
 use pools::Pools;
 
@@ -26,6 +27,7 @@ pub(crate) struct Controller {
     fleets: HashMap<ModelKey, Fleet>,
     pools: Pools,
     conflicts: NameConflicts,
+    unreadable: UnreadableReports,
 }
 
 struct FleetRound<'a> {
@@ -39,8 +41,8 @@ struct FleetRound<'a> {
 
 impl Controller {
     pub(crate) fn new(config: Arc<Config>, metrics: Arc<Metrics>) -> Self {
-        let (fleets, pools, conflicts) = Default::default();
-        Self { config, metrics, fleets, pools, conflicts }
+        let (fleets, pools, conflicts, unreadable) = Default::default();
+        Self { config, metrics, fleets, pools, conflicts, unreadable }
     }
 
     pub(crate) fn round(&mut self, cluster: &Cluster, loads: &Loads, now: Moment) -> Vec<Batch> {
@@ -91,8 +93,9 @@ impl Controller {
             rounds.push(FleetRound { key, view, proposal, gpus, grant: Grant::Unlimited });
         }
         self.pools.grant(&self.config, cluster, &mut rounds);
-        let conflicts = self.conflicts.report(cluster, now);
-        rounds.into_iter().flat_map(|round| self.act(round)).chain(conflicts).collect()
+        let mut reports = self.conflicts.report(cluster, now);
+        reports.extend(self.unreadable.report(cluster, now));
+        rounds.into_iter().flat_map(|round| self.act(round)).chain(reports).collect()
     }
 
     pub(crate) fn record(&mut self, receipt: Receipt, now: Moment) {

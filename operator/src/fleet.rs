@@ -208,8 +208,9 @@ impl Fleet {
             false => self.victims.count_now(view, wanted, live.unwrap_or(wanted)),
         };
         self.count_events.requested = Some(count);
+        let above_size = live.unwrap_or(0).saturating_sub(proposal.replicas);
         let mut writes_for = |count| {
-            let writes = self.workload.writes(view, count, proposal.replacements);
+            let writes = self.workload.writes(view, count, proposal.replacements.min(above_size));
             [writes, marks.clone()].concat()
         };
         let mut writes = writes_for(count);

@@ -26,6 +26,7 @@ mod rivals;
 #[cfg(test)]
 mod scenarios;
 mod text;
+mod unreadable;
 mod writer;
 mod writes;
 

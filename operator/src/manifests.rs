@@ -98,8 +98,22 @@ impl Blueprint {
         let mut spec = spec(kind, model, &template);
         if kind == ChildKind::Deployment {
             spec["replicas"] = replicas.into();
+            claim_service_account(&mut spec["template"]);
         }
         object(kind.resource(), model, self.digest(kind), spec)
+    }
+}
+
+/// The API server copies each of `serviceAccountName` and its alias `serviceAccount` to the other.
+/// A copy that we do not own would outlive the original, and bring it back. This changes nothing
+/// that the server stores, so it is no part of any digest.
+pub(crate) fn claim_service_account(template: &mut Value) {
+    let pod = &mut template["spec"];
+    let names = ["serviceAccountName", "serviceAccount"].map(|field| pod[field].as_str());
+    let name = names.into_iter().flatten().find(|name| !name.is_empty()).map(str::to_owned);
+    pod["serviceAccount"] = name.as_deref().unwrap_or_default().into();
+    if let Some(name) = name {
+        pod["serviceAccountName"] = name.into();
     }
 }
 

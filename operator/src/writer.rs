@@ -20,7 +20,7 @@ use weir_crds::{ModelStatus, child_name};
 use crate::clock::between;
 use crate::cluster::{Child, ChildKind, DELETION_COST_ANNOTATION};
 use crate::lease::Leadership;
-use crate::manifests::{DIGEST_ANNOTATION, HOLD_LAPSES_AFTER, selector};
+use crate::manifests::{DIGEST_ANNOTATION, HOLD_LAPSES_AFTER, claim_service_account, selector};
 use crate::metrics::Metrics;
 use crate::text::{MESSAGE_BYTES, clipped};
 use crate::writes::{Batch, EventNote, Failure, Lane, Receipt, Write, WriteResult};
@@ -144,6 +144,7 @@ impl Writer {
         if let Some(labels) = template["metadata"]["labels"].as_object_mut() {
             labels.remove("pod-template-hash");
         }
+        claim_service_account(&mut template);
         Ok(template)
     }
 

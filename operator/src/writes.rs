@@ -60,7 +60,7 @@ pub(crate) enum Lane {
 }
 
 /// The kind of resource that a batch is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Owner {
     Model,
     Autoscaler,

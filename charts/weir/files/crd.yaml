@@ -579,7 +579,8 @@ spec:
                     description: |-
                       Refuse a voluntary eviction until the pod's node is cordoned and its replacement is Ready,
                       or until `provisionTimeout` has passed since the cordon. The hold lapses within 90 seconds
-                      when no operator runs.
+                      when no operator runs. cluster-autoscaler and Karpenter check budgets before they taint a
+                      node, so they do not scale down or consolidate one that has such a pod.
                     type: boolean
                   maxSurge:
                     description: |-

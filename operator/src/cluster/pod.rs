@@ -33,6 +33,8 @@ pub(crate) struct Pod {
     pub(crate) restarted: bool,
     /// Since when its node has been setting up its volumes and network, if it still is.
     pub(crate) preparing_since: Option<Timestamp>,
+    /// For a Model's pod.
+    pub(crate) unready_container: Option<Box<UnreadyContainer>>,
     /// For a pod of an Autoscaler's workload.
     pub(crate) user: Option<Box<UserPod>>,
 }
@@ -52,6 +54,15 @@ pub(crate) enum Phase {
         cause: String,
     },
     Draining,
+}
+
+/// A running container that keeps a pod unready although its engine is ready.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct UnreadyContainer {
+    pub(crate) name: String,
+    /// When we first saw that. A pod does not say since when its engine has been ready, and until
+    /// then the container may only have waited for it.
+    pub(crate) since: Timestamp,
 }
 
 /// A pod that its node refused or evicted, such as for want of disk. Its ReplicaSet makes another.
@@ -99,8 +110,18 @@ impl Pod {
             restarted: containers(pod).any(|container| container.restart_count > 0),
             preparing_since: condition(pod, "PodReadyToStartContainers", "False")
                 .and_then(|sandbox| Some(sandbox.last_transition_time.as_ref()?.0)),
+            unready_container: None,
             user: None,
         })
+    }
+
+    /// For a Model's pod, as seen `now`.
+    pub(crate) fn summarise_replica(pod: &core::Pod, now: Timestamp) -> Option<Self> {
+        let is_engine_ready = containers(pod).any(|it| it.name == ENGINE_CONTAINER && it.ready);
+        let runs = |it: &ContainerStatus| it.state.as_ref().is_some_and(|it| it.running.is_some());
+        let unready = containers(pod).find(|it| is_engine_ready && runs(it) && !it.ready);
+        let unready = unready.map(|it| UnreadyContainer { name: it.name.clone(), since: now });
+        Some(Self { unready_container: unready.map(Box::new), ..Self::summarise(pod)? })
     }
 
     pub(crate) fn is_ready(&self) -> bool {

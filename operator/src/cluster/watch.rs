@@ -23,8 +23,9 @@ use weir_watch::{ObjectName, Update, Watch, is_not_served, scoped};
 use super::followers::Followers;
 use super::node::cordoned_since;
 use super::owners::OwnerIndex;
-use super::{Change, Child, ChildKind, Cluster, FailedPod, Hpa, Pod};
+use super::{Change, Child, ChildKind, Cluster, FailedPod, Hpa, Pod, Unreadable};
 use crate::config::Config;
+use crate::writes::Owner;
 
 /// An installation that is confined to namespaces may never get the right to list nodes.
 const RETRY_NODES: Duration = Duration::from_secs(60);
@@ -109,7 +110,11 @@ impl Watches {
         let key = |(namespace, name): ObjectName| ModelKey { namespace, name };
         let autoscalers = scoped::<DeserializeGuard<Autoscaler>>(client, namespace);
         self.spawn(autoscalers, "", Need::IfServed, move |name, autoscaler| {
-            [Change::Autoscaler(key(name), autoscaler.and_then(|guarded| usable(guarded.0)))]
+            let (key, parsed) = (key(name), autoscaler.map(|guarded| guarded.0));
+            [
+                Change::Unreadable(Owner::Autoscaler, key.clone(), unreadable(parsed.as_ref())),
+                Change::Autoscaler(key, parsed.and_then(usable)),
+            ]
         });
         if config.observe_only {
             return;
@@ -121,7 +126,11 @@ impl Watches {
 
         let models = scoped::<GuardedModel>(client, namespace);
         self.spawn(models, "", Need::Always, move |name, model| {
-            [Change::Model(key(name), model.and_then(|guarded| usable(guarded.0)))]
+            let (key, parsed) = (key(name), model.map(|guarded| guarded.0));
+            [
+                Change::Unreadable(Owner::Model, key.clone(), unreadable(parsed.as_ref())),
+                Change::Model(key, parsed.and_then(usable)),
+            ]
         });
 
         let pods = scoped::<core::Pod>(client, namespace);
@@ -131,7 +140,10 @@ impl Watches {
                 let name = name.1.clone();
                 match pod.as_ref().and_then(FailedPod::summarise) {
                     Some(failed) => Change::FailedPod(key, name, failed),
-                    None => Change::Pod(key, name, pod.as_ref().and_then(Pod::summarise)),
+                    None => {
+                        let pod = pod.and_then(|it| Pod::summarise_replica(&it, Timestamp::now()));
+                        Change::Pod(key, name, pod)
+                    }
                 }
             })
         });
@@ -228,6 +240,11 @@ fn remedy(error: &watcher::Error) -> &'static str {
 /// A copy of a child keeps the labels, but not the name.
 fn parent_key(object: &ObjectMeta) -> Option<ModelKey> {
     ModelKey::of_labelled(object).filter(|key| object.name == Some(child_name(&key.name)))
+}
+
+fn unreadable<K>(object: Option<&Result<K, InvalidObject>>) -> Option<Unreadable> {
+    let InvalidObject { error, metadata } = object?.as_ref().err()?;
+    Some(Unreadable { uid: metadata.uid.clone()?, error: error.clone() })
 }
 
 fn usable<K: Resource<DynamicType = ()>>(object: Result<K, InvalidObject>) -> Option<Box<K>> {

@@ -1,6 +1,6 @@
 //! Grants each fleet its share of its GPU pool.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use weir_crds::ModelKey;
 
@@ -24,28 +24,29 @@ impl Pools {
     ) {
         self.0.retain(|key, _| cluster.entries.contains_key(key));
         let mut members: BTreeMap<&str, Vec<&mut FleetRound<'a>>> = BTreeMap::new();
+        let mut claimants = HashSet::new();
         for round in rounds.iter_mut().filter(|round| round.proposal.control == Control::Scale) {
             if let Some(pool) = config.pool_of(round.view.subject.budget().0, round.gpus) {
                 self.0.insert(round.key.clone(), pool.to_owned());
+                claimants.extend(round.view.is_model().then_some(round.key));
                 members.entry(pool).or_default().push(round);
             }
         }
         let budgets = config.budgets();
         for (pool, rounds) in members {
             match budgets.get(pool) {
-                Some(&budget) => share(pool, budget, rounds, self.leftovers(config, cluster, pool)),
+                Some(&budget) => {
+                    share(pool, budget, rounds, self.leftovers(cluster, pool, &claimants))
+                }
                 None => rounds.into_iter().for_each(|round| round.grant = Grant::UnknownPool(pool)),
             }
         }
     }
 
-    /// The GPUs still in the pods of Models that were deleted, or that gave up their `gpus`.
-    fn leftovers(&self, config: &Config, cluster: &Cluster, pool: &str) -> Claim {
-        let former = self.0.iter().filter(|(_, former)| *former == pool);
-        let entries = former.filter_map(|(key, _)| cluster.entries.get(key)).filter(|entry| {
-            let spec = entry.model.as_ref().map(|model| &model.spec);
-            spec.is_none_or(|it| config.pool_of(it.gpu_pool.as_deref(), it.gpus as u32).is_none())
-        });
+    /// The GPUs still in the pods of Models that claim none: they were deleted, or gave up `gpus`.
+    fn leftovers(&self, cluster: &Cluster, pool: &str, claimants: &HashSet<&ModelKey>) -> Claim {
+        let former = self.0.iter().filter(|(key, it)| *it == pool && !claimants.contains(key));
+        let entries = former.filter_map(|(key, _)| cluster.entries.get(key));
         let draining_gpus = entries.flat_map(|entry| entry.pods.values()).map(|pod| pod.gpus).sum();
         Claim { draining_gpus, ..Claim::default() }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_crds::{ConditionType, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Reason};
+use weir_crds::{ConditionType, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Reason, Scalable};
 
 use super::refused_writes::RefusedWrites;
 use super::schedules::Schedules;
@@ -10,6 +10,7 @@ use super::size::paused_replicas;
 use super::workload::{Control, Workload};
 use super::{Cause, Proposal, View, pod_faults};
 use crate::cluster::{Phase, Pod};
+use crate::manifests::may_surge;
 use crate::text::{clipped, counted};
 
 /// A new pod takes a moment to report. The fleet holds its size at once, but says so later.
@@ -166,7 +167,7 @@ impl Facts<'_> {
         let pods = || self.view.pods().filter(|pod| among(pod));
         pods().find_map(|pod| pod_faults::failure(self.view, pod)).or_else(|| {
             pods().find(|pod| self.is_updated(pod) && !pod.is_ready())?;
-            pod_faults::evicted(self.view, self.workload.deployed().template?)
+            pod_faults::evicted(self.view, self.workload.deployed().template?).pop()
         })
     }
 
@@ -189,9 +190,17 @@ impl Facts<'_> {
         let old = self.old_and_ready();
         let present = self.failure(|pod| self.is_updated(pod)).filter(|_| old > 0);
         let recorded = self.workload.deployed().failed_rollout.map(|it| it.cause.clone());
+        let retry = match self.view.subject {
+            // Each try would take a working replica down.
+            Scalable::Model(it) if recorded.is_some() && !may_surge(it.spec.rollout.as_ref()) => {
+                " With maxSurge 0 it is not retried; to retry, change an annotation in podTemplate."
+            }
+            _ => "",
+        };
         let cause = present.map(|(_, message)| message).or(recorded)?;
         let message = format!(
-            "The new spec does not start, so the old one serves on {}. Fix or revert it. {cause}",
+            "The new spec does not start, so the old one serves on {}. Fix or revert it.{retry} \
+             {cause}",
             counted(old, "replica")
         );
         Some((Reason::RolloutFailed, message))

@@ -22,6 +22,9 @@ pub(super) struct RolloutGuard {
     pub(super) failed: Option<FailedRollout>,
     /// The Deployment's fingerprint and count, and since when it has had them.
     unchanged: Option<((u64, u32), Duration)>,
+    /// Its fingerprint, and when that last changed or an old pod last drained. Either can make room
+    /// for a new pod, which then gets another `provisionTimeout` to find a node.
+    room_made: Option<(u64, Duration)>,
 }
 
 /// What the Deployment needs next.
@@ -41,6 +44,10 @@ impl RolloutGuard {
         let state = (deployment.fingerprint, deployment.replicas);
         self.unchanged.take_if(|(earlier, _)| *earlier != state);
         self.unchanged.get_or_insert((state, view.now.uptime));
+        let is_old = |pod: &Pod| pod.template.as_deref() != deployment.template_digest();
+        let is_draining = view.pods().any(|pod| pod.is_draining() && is_old(pod));
+        self.room_made.take_if(|(earlier, _)| is_draining || *earlier != deployment.fingerprint);
+        self.room_made.get_or_insert((deployment.fingerprint, view.now.uptime));
         let recorded = deployment.failed_rollout.as_deref().cloned();
         let failed = recorded.or_else(|| self.detect(view, deployment));
         self.failed = failed.filter(|it| !pods_of(view, &it.template).any(Pod::is_ready));
@@ -73,18 +80,22 @@ impl RolloutGuard {
         let template = deployment.template_digest()?;
         let old =
             view.pods().filter(|it| it.is_ready() && it.template.as_deref() != Some(template));
-        let working = old.max_by_key(|pod| pod.created)?.template.clone()?;
+        let old = old.max_by_key(|pod| pod.created)?;
+        let (working, gpus) = (old.template.clone()?, Some(old.gpus));
+        let has_waited = view.now.since(self.room_made?.1) >= view.provision_timeout();
         let new = pods_of(view, template).count();
         let faults = pods_of(view, template).filter_map(|pod| {
-            pod_faults::failure(view, pod).or_else(|| pod_faults::overdue(view, pod))
+            let overdue = || pod_faults::overdue(view, pod).filter(|_| has_waited);
+            pod_faults::failure(view, pod).or_else(overdue)
         });
+        let faults = pod_faults::evicted(view, template).into_iter().chain(faults);
         let mut faults: Vec<_> = faults.map(|(_, message)| message).collect();
         if new == 0 && self.has_settled(view) {
             faults.extend(deployment.pods_refused.as_deref().map(|it| pod_faults::refused(it).1));
         }
         (2 * faults.len() >= new).then_some(())?;
         let (manifest, cause) = (deployment.digest.clone()?, faults.pop()?);
-        Some(FailedRollout { manifest, template: template.to_owned(), working, cause })
+        Some(FailedRollout { manifest, template: template.to_owned(), working, gpus, cause })
     }
 
     fn has_settled(&self, view: &View) -> bool {

@@ -36,6 +36,8 @@ pub(super) struct Owned {
     /// The working template cannot be restored, so a new count goes to all templates.
     is_restore_refused: bool,
     hold: EvictionHold,
+    /// For the hold's Job.
+    image: String,
 }
 
 impl Owned {
@@ -59,6 +61,7 @@ impl Owned {
             rollout: RolloutGuard::default(),
             is_restore_refused: false,
             hold: EvictionHold::default(),
+            image: config.pod_defaults(&model.spec).defaults.sidecar_image,
         }
     }
 
@@ -69,11 +72,14 @@ impl Owned {
 
     /// The Service and the PodDisruptionBudget.
     fn support_writes(&mut self, view: &View, model: &Model, replacements: u32) -> Vec<Write> {
-        let Ok(blueprint) = &self.blueprint else { return Vec::new() };
+        let blueprint = self.blueprint.as_ref().ok();
+        if blueprint.is_none() && self.children.live(ChildKind::Deployment).is_none() {
+            return Vec::new();
+        }
         let (now, kind) = (view.now, ChildKind::Service);
-        let service = || blueprint.manifest(kind, model, 0);
-        let mut writes =
-            Vec::from_iter(self.children.apply(kind, blueprint.digest(kind), now, service));
+        let mut writes = Vec::from_iter(blueprint.and_then(|it| {
+            self.children.apply(kind, it.digest(kind), now, || it.manifest(kind, model, 0))
+        }));
 
         let kind = ChildKind::PodDisruptionBudget;
         let live = self.children.live(kind);
@@ -93,10 +99,10 @@ impl Owned {
             None => Some(Evictions::Allowed { replacements }),
         };
         writes.extend(evictions.and_then(|it| {
-            self.children.apply(kind, &it.digest(blueprint), now, || it.manifest(model, blueprint))
+            self.children.apply(kind, &it.digest(model), now, || it.manifest(model))
         }));
         if holds && self.hold.is_due(now) {
-            writes.push(Write::RenewHold { manifest: hold_job(model, blueprint) });
+            writes.push(Write::RenewHold { manifest: hold_job(model, &self.image) });
         }
         writes
     }
@@ -169,10 +175,9 @@ impl Workload for Owned {
         }
         let is_ours = !self.blueprint.as_ref().is_ok_and(|plan| plan.keeps_deployment);
         self.rollout.observe(view, deployment.filter(|_| is_ours));
-        let working = self.rollout.failed.as_ref().map(|failed| &failed.working);
-        self.is_restore_refused &= working.is_some();
-        let pod = working.and_then(|it| view.pods().find(|pod| pod.template.as_ref() == Some(it)));
-        self.gpus = pod.map_or(model.spec.gpus.max(0) as u32, |pod| pod.gpus);
+        let failed = self.rollout.failed.as_ref();
+        self.is_restore_refused &= failed.is_some();
+        self.gpus = failed.and_then(|it| it.gpus).unwrap_or(model.spec.gpus.max(0) as u32);
         self.has_gateway = config.gateway_selector.is_some();
     }
 

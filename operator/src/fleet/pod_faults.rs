@@ -6,7 +6,7 @@ use weir_crds::Reason;
 
 use super::View;
 use super::conditions::Problem;
-use crate::cluster::{Phase, Pod};
+use crate::cluster::{Phase, Pod, UnreadyContainer};
 
 /// Longer than a cloud takes to attach a disk.
 const PREPARATION_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -30,22 +30,39 @@ pub(super) fn failure(view: &View, pod: &Pod) -> Option<Problem> {
             Reason::PodStuck,
             "its volumes or its network are not ready; kubectl describe pod says why",
         ),
+        Phase::Unready => {
+            let UnreadyContainer { name, since } = pod.unready_container.as_deref()?;
+            (view.now.age_of(*since) > PREPARATION_TIMEOUT).then_some(())?;
+            let message = format!(
+                "Pod {}: its engine is ready, but container {name} does not pass its probe; \
+                 kubectl describe pod says why.",
+                pod.name
+            );
+            return Some((Reason::PodStuck, message));
+        }
         _ => return None,
     };
     Some((reason, format!("Pod {}: {}.", pod.name, cause.trim_end_matches('.'))))
 }
 
-/// A recent pod of `template` that its node refused or evicted, if none has become Ready since.
-pub(super) fn evicted(view: &View, template: &str) -> Option<Problem> {
-    let failed = view.cluster.entries.get(&view.subject.key())?.failed_pods.iter();
-    let failed = failed.filter(|(_, pod)| pod.template.as_deref() == Some(template));
-    let (name, pod) = failed.max_by_key(|(_, pod)| pod.created)?;
-    let is_replaced = |it: &Pod| it.is_ready() && it.created >= pod.created;
-    (view.now.age_of(pod.created) < RECENT && !view.pods().any(is_replaced)).then(|| {
+/// The recent pods of `template` that a node refused or evicted, and since which none has become
+/// Ready. The newest is last.
+pub(super) fn evicted(view: &View, template: &str) -> Vec<Problem> {
+    let entry = view.cluster.entries.get(&view.subject.key());
+    let replaced_until = view.pods().filter(|pod| pod.is_ready()).map(|pod| pod.created).max();
+    let mut failed =
+        Vec::from_iter(entry.iter().flat_map(|it| &it.failed_pods).filter(|(_, pod)| {
+            pod.template.as_deref() == Some(template)
+                && view.now.age_of(pod.created) < RECENT
+                && Some(pod.created) > replaced_until
+        }));
+    failed.sort_by_key(|(_, pod)| pod.created);
+    let problems = failed.into_iter().map(|(name, pod)| {
         let cause = pod.cause.trim_end_matches('.');
         let remedy = "Check the Model's resources, and the node.";
         (Reason::PodFailed, format!("Pod {name} was ended by its node. {cause}. {remedy}"))
-    })
+    });
+    problems.collect()
 }
 
 pub(super) fn unschedulable(pod: &Pod) -> Option<Problem> {

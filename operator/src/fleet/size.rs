@@ -74,7 +74,7 @@ impl Sizer {
                 return Proposal { control, ..Proposal::fixed(current, last) };
             }
             (Some(autoscaling), _) if !deployed.is_unreadable => {
-                let mut proposal = self.autoscale(view, autoscaling);
+                let mut proposal = self.autoscale(view, autoscaling, deployed);
                 let max = count(autoscaling.max_replicas);
                 veto_unsafe_shrink(&mut proposal, view, deployed, shrinking, max);
                 self.hold_after_takeover(&mut proposal, control, autoscaling, view.now);
@@ -149,7 +149,12 @@ impl Sizer {
         })
     }
 
-    fn autoscale(&mut self, view: &View, autoscaling: &Autoscaling) -> Proposal {
+    fn autoscale(
+        &mut self,
+        view: &View,
+        autoscaling: &Autoscaling,
+        deployed: Deployed,
+    ) -> Proposal {
         let mut settings = settings(autoscaling, self.schedules.minimum.replicas());
         let cannot_wake = settings.min_replicas == 0 && !view.gateways.installed;
         settings.min_replicas += u32::from(cannot_wake);
@@ -159,7 +164,8 @@ impl Sizer {
         let seen = Observation {
             now: view.now.uptime,
             desired,
-            replicas: &view.replicas(),
+            // A canary's failure says nothing of the pods that growth would add.
+            replicas: &view.replicas(deployed.failed_rollout.map(|it| &*it.template)),
             held: view.held_and_ejected(),
             gateway_unknown: view.gateways.fault.is_some(),
         };

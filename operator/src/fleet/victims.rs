@@ -69,7 +69,7 @@ fn costs(view: &View, size: u32) -> HashMap<String, i32> {
         return HashMap::new();
     }
     let top = if view.is_model() { 0 } else { OUR_COSTS.end };
-    let replicas = view.replicas();
+    let replicas = view.replicas(None);
     let leaving = view.pods().filter(|pod| replacements::is_leaving(view, pod));
     let leaving: HashSet<_> = leaving.map(|pod| &pod.uid).collect();
     let mut order = removal_order(&replicas);

@@ -127,7 +127,7 @@ impl<'a> View<'a> {
         self.subject.routed_names().filter(is_ours)
     }
 
-    pub(super) fn is_model(&self) -> bool {
+    pub(crate) fn is_model(&self) -> bool {
         matches!(self.subject, Scalable::Model(_))
     }
 
@@ -173,8 +173,8 @@ impl<'a> View<'a> {
         HeldLoad { replicas_ejected: ejected.count() as u32, ..self.held }
     }
 
-    /// The fleet in the autoscaler's terms, in the order of `members`.
-    pub(crate) fn replicas(&self) -> Vec<Replica> {
+    /// The fleet in the autoscaler's terms, without the pods of the template `except`.
+    pub(crate) fn replicas(&self, except: Option<&str>) -> Vec<Replica> {
         let replica = |member: &Member| {
             let age = self.now.age_of(member.pod.created);
             let state = match member.pod.phase {
@@ -187,7 +187,8 @@ impl<'a> View<'a> {
             };
             Replica { id: member.pod.uid.clone(), state }
         };
-        self.members.iter().map(replica).collect()
+        let is_shown = |it: &&Member| except.is_none() || it.pod.template.as_deref() != except;
+        self.members.iter().filter(is_shown).map(replica).collect()
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) trait Workload {
     fn deployed(&self) -> Deployed<'_>;
 
     /// What gives it `count` replicas and keeps it in order. Called only under [`Control::Scale`].
-    /// The count includes the `replacements` of pods on cordoned nodes.
+    /// Its live count already includes `replacements` for pods on cordoned nodes.
     fn writes(&mut self, view: &View, count: u32, replacements: u32) -> Vec<Write>;
 
     fn record(&mut self, write: Write, result: WriteResult, now: Moment) -> Option<EventNote>;

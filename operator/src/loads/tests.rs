@@ -19,6 +19,7 @@ fn pod(uid: &str, address: SocketAddr) -> Pod {
         deletion_cost: None,
         restarted: false,
         preparing_since: None,
+        unready_container: None,
         user: None,
     }
 }

@@ -1,4 +1,6 @@
 //! A Model's PodDisruptionBudget during a node drain, and under `rollout.holdEviction`.
+//!
+//! Nothing here needs the pod template, so it all goes on while the spec is invalid.
 
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use weir_crds::{Model, child_name};
 
-use super::{Blueprint, DIGEST_ANNOTATION, object};
+use super::{digest, object, spec};
 use crate::cluster::ChildKind;
 
 /// After the operator's last renewal.
@@ -31,19 +33,19 @@ impl Evictions<'_> {
         digest.starts_with(HELD)
     }
 
-    pub(crate) fn digest(self, blueprint: &Blueprint) -> String {
-        let usual = blueprint.digest(KIND);
+    pub(crate) fn digest(self, model: &Model) -> String {
+        let usual = digest(&spec(KIND, model, &Value::Null));
         match self {
-            Self::Allowed { replacements: 0 } => usual.to_owned(),
+            Self::Allowed { replacements: 0 } => usual,
             Self::Allowed { replacements } => format!("{usual}-{replacements}"),
             Self::Held { job } => format!("{HELD}{usual}-{job}"),
         }
     }
 
-    pub(crate) fn manifest(self, model: &Model, blueprint: &Blueprint) -> Value {
-        let mut manifest = blueprint.manifest(KIND, model, 0);
+    pub(crate) fn manifest(self, model: &Model) -> Value {
+        let spec = spec(KIND, model, &Value::Null);
+        let mut manifest = object(KIND.resource(), model, &self.digest(model), spec);
         let metadata = &mut manifest["metadata"];
-        metadata["annotations"][DIGEST_ANNOTATION] = self.digest(blueprint).into();
         manifest["spec"]["maxUnavailable"] = match self {
             Self::Allowed { replacements } => json!(1 + replacements),
             Self::Held { job } => {
@@ -62,7 +64,7 @@ impl Evictions<'_> {
 }
 
 /// Completes at once and runs no pod. Its template is there to pass validation and policies.
-pub(crate) fn hold_job(model: &Model, blueprint: &Blueprint) -> Value {
+pub(crate) fn hold_job(model: &Model, image: &str) -> Value {
     let spec = json!({
         "completions": 0,
         "parallelism": 0,
@@ -73,7 +75,7 @@ pub(crate) fn hold_job(model: &Model, blueprint: &Blueprint) -> Value {
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [{
                 "name": "never-runs",
-                "image": blueprint.pinned.defaults.sidecar_image,
+                "image": image,
                 "securityContext": {
                     "allowPrivilegeEscalation": false,
                     "capabilities": {"drop": ["ALL"]},

@@ -19,6 +19,9 @@ pub(crate) struct FailedRollout {
     /// The digests of the pod template that failed, and of the one that works.
     pub(crate) template: String,
     pub(crate) working: String,
+    /// Of a pod that works, for the times when there is none.
+    #[serde(default)]
+    pub(crate) gpus: Option<u32>,
     /// For the times when no pod shows it.
     pub(crate) cause: String,
 }

@@ -178,7 +178,11 @@ fn engine(
         container["command"] = json!(launch.command);
     }
     // Still with no capability. An image that the user names gets no more than it asks for.
-    if version >= Version::Third && launch.image_needs_root && spec.engine.image.is_none() {
+    let overlay = spec.pod_template.as_ref().unwrap_or(&Value::Null);
+    let has_own_image = spec.engine.image.is_some()
+        || named(&overlay["spec"]["containers"], ENGINE_CONTAINER)["image"].is_string();
+    let needs_root = launch.image_needs_root && !has_own_image;
+    if version >= Version::Third && needs_root && !platform.assigns_users {
         merge(&mut container["securityContext"], &json!({"runAsUser": 0, "runAsNonRoot": false}));
     }
     Ok(container)

@@ -318,7 +318,12 @@ fn tgi_3082_only_the_engine_of_tgis_default_image_runs_as_root() {
     assert_eq!(engine["capabilities"], json!({"drop": ["ALL"]}));
     assert_eq!(tgi["securityContext"]["runAsUser"], 65532);
     let own = pod(json!({"engine": {"type": "TGI", "image": "mine"}, "gpus": 1}));
-    assert_eq!(own["containers"][0]["securityContext"].get("runAsUser"), None);
+    let mut spec = json!({"engine": {"type": "TGI"}, "gpus": 1});
+    let assigned = pod_under("--assigned-users", spec.clone());
+    spec["podTemplate"] = json!({"spec": {"containers": [{"name": "engine", "image": "mine"}]}});
+    for pod in [own, assigned, pod(spec)] {
+        assert_eq!(pod["containers"][0]["securityContext"].get("runAsUser"), None);
+    }
 }
 
 #[test]

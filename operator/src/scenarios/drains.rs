@@ -160,3 +160,38 @@ fn the_hold_gives_way_to_the_eviction_of_a_corrupted_replica() {
         matches!(before, Write::Apply { manifest, .. } if manifest["spec"]["maxUnavailable"] == 1)
     );
 }
+
+#[test]
+fn the_hold_outlasts_an_invalid_spec() {
+    let mut world = World::serving(held(3));
+    let mut spec = held(3);
+    spec["resources"] = json!({"limits": {"memory": "2GB"}});
+    world.apply("m", spec);
+    world.run(3 * HOLD_LAPSES_AFTER.as_secs());
+    world.expect("m", Degraded, "True/InvalidSpec", "2GB");
+    assert_eq!(drain(&mut world, |_| {}).1, 3);
+}
+
+#[test]
+fn replacements_that_the_api_server_refuses_allow_no_more_evictions() {
+    let mut world = World::serving(json!({"replicas": 3}));
+    world.refuse = |_, write| {
+        matches!(write, Write::Scale { .. }).then(|| Failure::Rejected("forbidden".into()))
+    };
+    world.cordon();
+    world.run(5);
+    world.pods("m", Pod::is_ready).iter().for_each(|pod| world.try_to_evict("m", pod));
+    assert_eq!(world.pods("m", Pod::is_ready).len(), 2);
+}
+
+#[test]
+fn a_pod_that_tolerates_the_cordon_is_not_overdue_and_leaves_the_hold_in_place() {
+    let mut world = World::serving(held(1));
+    world.cordon();
+    world.node = "a";
+    world.run(2 * PROVISION_TIMEOUT);
+    world.expect("m", Degraded, "False/Healthy", "");
+    let pods = world.pods("m", Pod::is_ready);
+    world.try_to_evict("m", &pods[0]);
+    assert_eq!(world.pods("m", Pod::is_ready), pods);
+}

@@ -2,10 +2,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use weir_crds::ConditionType::{Degraded, MetricsValid, Ready, ScalingLimited};
+use weir_crds::ModelKey;
 
 use super::scaling::{autoscaled, oversized};
 use super::world::World;
-use crate::cluster::{Phase, Pod};
+use crate::cluster::{Change, Phase, Pod, Unreadable};
+use crate::writes::Owner;
 
 /// Blinds the operator for far longer than scaleDownDelay, and checks that the fleet shrinks only afterwards.
 #[track_caller]
@@ -145,6 +147,42 @@ fn a_pod_that_waits_too_long_for_a_volume_is_reported() {
     world.expect("m", Ready, "False/Starting", "");
     world.run(10);
     world.expect("m", Ready, "False/PodStuck", "volumes");
+}
+
+#[test]
+fn a_second_container_that_stays_unready_for_long_after_the_engine_is_named() {
+    let mut world = World::new(&[]);
+    world.apply("m", json!({}));
+    world.run(2);
+    let (name, created) = (world.pods("m", |_| true).remove(0), world.now().wall);
+    let running = |name, ready| json!({"name": name, "ready": ready, "started": true, "state": {"running": {}}});
+    for (is_engine_ready, seconds, expected, saying) in [
+        (false, 600, "False/Starting", ""),
+        (true, 290, "False/Starting", ""),
+        (true, 20, "False/PodStuck", "container proxy"),
+    ] {
+        let containers = [running("engine", is_engine_ready), running("proxy", false)];
+        let pod = json!({
+            "metadata": {"name": name, "uid": name, "creationTimestamp": created},
+            "status": {"containerStatuses": containers},
+        });
+        let pod = Pod::summarise_replica(&serde_json::from_value(pod).unwrap(), world.now().wall);
+        world.cluster.apply(Change::Pod(ModelKey::new("team", "m"), name.clone(), pod));
+        world.run(seconds);
+        world.expect("m", Ready, expected, saying);
+    }
+}
+
+#[test]
+fn a_model_that_cannot_be_parsed_gets_an_event_until_it_is_corrected() {
+    let mut world = World::new(&[]);
+    let unreadable = Unreadable { uid: "1".into(), error: "recursion limit exceeded".into() };
+    for state in [Some(unreadable), None] {
+        world.cluster.apply(Change::Unreadable(Owner::Model, ModelKey::new("team", "m"), state));
+        world.run(900);
+        let events = world.events("Unreadable");
+        assert!(events.len() == 2 && events[0].note.contains("recursion limit"), "{events:?}");
+    }
 }
 
 /// Each second every Ready replica finishes a request, corrupted where `is_bad` says.

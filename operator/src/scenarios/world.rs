@@ -418,6 +418,7 @@ impl World {
             deletion_cost: None,
             restarted: false,
             preparing_since: None,
+            unready_container: None,
             user: None,
         }
     }
