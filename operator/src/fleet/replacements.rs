@@ -62,8 +62,8 @@ pub(super) fn under_way(view: &View) -> Option<Problem> {
 
 fn cordoned_for<'a>(view: &View<'a>, time: Duration) -> Option<(&'a str, &'a str)> {
     let has_waited = |since| view.now.age_of(since) >= time;
-    let mut leaving = view.pods().filter(|pod| is_leaving(view, pod));
-    let pod = leaving.find(|pod| cordoned_since(view, pod).is_some_and(has_waited))?;
+    // Also one that tolerates the cordon and gets no replacement, or it would be held for good.
+    let pod = view.pods().find(|pod| cordoned_since(view, pod).is_some_and(has_waited))?;
     Some((&pod.name, pod.node.as_deref()?))
 }
 

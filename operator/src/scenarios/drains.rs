@@ -185,13 +185,13 @@ fn replacements_that_the_api_server_refuses_allow_no_more_evictions() {
 }
 
 #[test]
-fn a_pod_that_tolerates_the_cordon_is_not_overdue_and_leaves_the_hold_in_place() {
+fn a_pod_that_tolerates_the_cordon_is_not_held_for_good() {
     let mut world = World::serving(held(1));
     world.cordon();
     world.node = "a";
     world.run(2 * PROVISION_TIMEOUT);
-    world.expect("m", Degraded, "False/Healthy", "");
+    world.expect("m", Degraded, "True/ReplacementOverdue", "uncordon");
     let pods = world.pods("m", Pod::is_ready);
     world.try_to_evict("m", &pods[0]);
-    assert_eq!(world.pods("m", Pod::is_ready), pods);
+    assert_ne!(world.pods("m", Pod::is_ready), pods);
 }
