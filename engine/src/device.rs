@@ -24,6 +24,7 @@ pub(crate) struct Loaded {
     pub(crate) runner: Box<dyn Runner>,
     pub(crate) limits: Limits,
     pub(crate) idle_tokens: Option<usize>,
+    pub(crate) is_gpu: bool,
 }
 
 pub(crate) fn load_decoder(
@@ -68,8 +69,9 @@ pub(crate) fn load_decoder(
     // Before the scheduler and the metrics exist, so neither sees these steps.
     runner.warm_up()?;
     let token_bytes = 2 * config.heads.kv_width() * config.layers * dtype.bytes();
-    let bounded = device != Device::Cuda && cache == CacheSize::FitMemory;
-    Ok(Loaded { runner, limits, idle_tokens: bounded.then(|| IDLE_KV_BYTES / token_bytes) })
+    let is_gpu = device == Device::Cuda;
+    let bounded = !is_gpu && cache == CacheSize::FitMemory;
+    Ok(Loaded { runner, limits, idle_tokens: bounded.then(|| IDLE_KV_BYTES / token_bytes), is_gpu })
 }
 
 pub(crate) fn threads(args: &LoadArgs) -> usize {

@@ -27,6 +27,8 @@ pub(crate) struct Capacity {
     pub(crate) prefix_caching: bool,
     /// What attending to one earlier token costs, as a share of a pass through the weights.
     pub(crate) attention_share: f64,
+    /// The device computes a step while the loop goes on.
+    pub(crate) launch_returns_early: bool,
 }
 
 /// The queue at one moment. `running` and `waiting` count sequences.

@@ -103,7 +103,7 @@ impl TextModel {
             let vocabulary = scope.spawn(|| vocabulary(folder, args, config.vocab_size));
             (device::load_decoder(folder, &config, args), vocabulary.join())
         });
-        let device::Loaded { runner, limits, idle_tokens } = decoder?;
+        let device::Loaded { runner, limits, idle_tokens, is_gpu } = decoder?;
         let vocabulary = vocabulary.map_err(|_| anyhow!("tokenizer.json is damaged"))??;
         let capacity = Capacity {
             load_time: began.elapsed(),
@@ -114,6 +114,7 @@ impl TextModel {
             context: limits.max_context,
             prefix_caching: !args.no_enable_prefix_caching,
             attention_share: attention_share(&config),
+            launch_returns_early: is_gpu,
         };
         Self::start(setup, runner, capacity, vocabulary, config.eos_token_ids)
     }
@@ -206,6 +207,7 @@ impl EmbeddingModel {
             context,
             prefix_caching: false,
             attention_share: 0.0,
+            launch_returns_early: false,
         };
         let metrics = Arc::new(Metrics::new(&setup.name, capacity));
         let embed = move |inputs: &[&[u32]]| encoder.embed(inputs);

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use weir_compute::{BLOCK_TOKENS, Runner, SampleRow, Sampled};
 use weir_metrics::OutputEstimate;
 
-use super::request::{Finish, Generation, Request, Token};
+use super::request::{Delivery, Finish, Generation, Request, Token};
 use super::sampler::Sampler;
 use super::{Backlog, Engine, Failure, Queue, QueueLimits};
 use crate::grammar::Mask;
@@ -24,6 +24,9 @@ pub(crate) struct Generator {
     scheduler: Scheduler,
     prefix_caching: bool,
     requests: BTreeMap<u64, Request>,
+    /// Sending wakes other threads, which would keep this one from launching the next step. So
+    /// on a GPU, events wait here until it has.
+    outbox: Vec<Delivery>,
     last_request: u64,
     /// Only first choices count, so that one request cannot prolong a wait again and again.
     latest_mask: Instant,
@@ -65,13 +68,20 @@ impl Engine<Generator> {
             }),
             prefix_caching: capacity.prefix_caching,
             requests: BTreeMap::new(),
+            outbox: Vec::new(),
             last_request: 0,
             latest_mask: Instant::now(),
             estimate: OutputEstimate::default(),
             metrics: Arc::clone(&metrics),
         };
         let mut step = Step::default();
-        Self::start(generator, metrics, limits, move |engine| engine.step(&mut *runner, &mut step))
+        Self::start(generator, metrics, limits, move |engine| {
+            engine.step(&mut *runner, &mut step)?;
+            if !capacity.launch_returns_early || step.plan.batch.token_ids.is_empty() {
+                engine.deliver();
+            }
+            Ok(())
+        })
     }
 
     /// What a request will add to the queue, if none of its prompts is cached.
@@ -89,6 +99,7 @@ impl Engine<Generator> {
             return Ok(());
         }
         runner.launch(batch)?;
+        self.deliver();
         step.rows.clear();
         step.rows.extend(step.draws.iter_mut().map(|draw| draw.sampler.next_row()));
         self.collect_masks(step);
@@ -100,6 +111,11 @@ impl Engine<Generator> {
         self.metrics.step(sequences, tokens, step.plan.context_tokens, took);
         self.lock().end_step(step, took);
         Ok(())
+    }
+
+    fn deliver(&self) {
+        let outbox = std::mem::take(&mut self.lock().outbox);
+        outbox.into_iter().for_each(Delivery::send);
     }
 
     fn collect_masks(&self, Step { plan, draws, rows, .. }: &mut Step) {
@@ -223,7 +239,7 @@ impl Generator {
             }
         };
         if let Some(request) = ended.as_ref().or_else(|| self.requests.get(&id.request)) {
-            request.send(Ok(token));
+            self.outbox.push(request.address(Ok(token)));
         }
     }
 
@@ -242,7 +258,7 @@ impl Generator {
             self.scheduler.clear_cache();
         }
         if let Some(request) = self.end(request, Outcome::Error) {
-            request.send(Err(failure));
+            self.outbox.push(request.address(Err(failure)));
         }
     }
 
@@ -269,7 +285,7 @@ impl Queue for Generator {
     }
 
     fn has_work(&self) -> bool {
-        self.scheduler.has_work()
+        self.scheduler.has_work() || !self.outbox.is_empty()
     }
 
     fn fail_all(&mut self, failure: &Failure) {
@@ -277,5 +293,6 @@ impl Queue for Generator {
         while let Some(&request) = self.requests.keys().next() {
             self.fail(request, failure.clone());
         }
+        self.outbox.drain(..).for_each(Delivery::send);
     }
 }

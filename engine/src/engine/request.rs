@@ -208,12 +208,24 @@ impl Request {
         metrics.finish(&self.record, outcome, now);
     }
 
-    /// A client that has gone is about to abort the request itself.
-    pub(super) fn send(&self, event: Result<Token, Failure>) {
-        let _ = self.events.send(event);
+    pub(super) fn address(&self, event: Result<Token, Failure>) -> Delivery {
+        Delivery { to: self.events.clone(), event }
     }
 
     fn prompt(&self, choice: usize) -> &Arc<Vec<u32>> {
         &self.generation.prompts[choice / self.generation.n]
+    }
+}
+
+/// An event on its way to a client.
+pub(super) struct Delivery {
+    to: UnboundedSender<Result<Token, Failure>>,
+    event: Result<Token, Failure>,
+}
+
+impl Delivery {
+    /// A client that has gone is about to abort the request itself.
+    pub(super) fn send(self) {
+        let _ = self.to.send(self.event);
     }
 }

@@ -59,6 +59,8 @@ impl Default for Fixture {
                 sequences: 1,
                 context: 1024,
                 prefix_caching: true,
+                // As on a GPU. The tests of the whole program cover a CPU.
+                launch_returns_early: true,
                 ..Capacity::default()
             },
             queue: QueueLimits { sequences: 100, tokens: 10_000 },
