@@ -56,7 +56,6 @@ impl Peer {
         let numbers = [
             ("--threads", self.threads),
             ("--ctx-size", streams * (prompt + generated + 1).next_multiple_of(256)),
-            ("-npl", streams),
             ("-npp", prompt),
             // With none it prints a NaN, which is not JSON.
             ("-ntg", generated.max(1)),
@@ -64,9 +63,12 @@ impl Peer {
         for (flag, number) in numbers {
             bench.arg(flag).arg(number.to_string());
         }
+        bench.arg("-npl").arg(vec![streams.to_string(); workload.runs()].join(","));
         let printed = output(&mut bench)?;
-        let result =
-            printed.lines().find_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        let result = printed
+            .lines()
+            .rev()
+            .find_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
         let field = if generated == 0 { "speed_pp" } else { "speed_tg" };
         result
             .and_then(|result| result[field].as_f64())
