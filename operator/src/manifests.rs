@@ -41,13 +41,17 @@ pub(crate) enum InvalidSpec {
     Source(#[from] InvalidSource),
     #[error("podTemplate does not give a valid pod: {0}")]
     PodTemplate(String),
-    #[error("{field} must be a quantity such as 2Gi, 2G or 500m, got {text:?}")]
+    #[error(
+        "{field} must be a quantity such as 512Mi or 2G of memory, or 500m of CPU, got {text:?}"
+    )]
     Quantity { field: String, text: String },
     #[error(
         "{0:?} is both a served name and a LoRA adapter, which the engine refuses; move it from \
          servedNames to adapterNames"
     )]
     AdapterAsServedName(String),
+    #[error("engine.args sets --port, but Weir reaches the engine on port 8000; remove the flag")]
+    Port,
     #[error("{0}")]
     Unsupported(&'static str),
 }

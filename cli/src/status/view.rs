@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use weir_crds::{
-    AutoscalerCondition, ConditionType, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Scalable, Scale,
+    AutoscalerCondition, ConditionType, ModelStatus, PAUSED_REPLICAS_ANNOTATION, Reason, Scalable,
+    Scale,
 };
 
 use crate::table::{cells, printable, table};
@@ -63,7 +64,9 @@ pub(super) fn detail(model: Scalable, now: Timestamp) -> String {
     };
     let mut facts = vec![cells([model.kind(), &model.key().to_string()]), what];
     let Some(status) = model.status() else {
-        return table(&facts, "") + "\nIt has no status yet. Is the operator running?\n";
+        return table(&facts, "")
+            + "\nIt has no status yet. Is the operator running? With the chart's \
+                autoscalers.observeOnly it runs no Model.\n";
     };
     let known = status_facts(model, status).into_iter();
     facts.extend(known.filter_map(|(name, fact)| Some(vec![name.to_owned(), fact?])));
@@ -152,7 +155,11 @@ fn is_trouble(condition: &Condition) -> bool {
     } else {
         "False"
     };
+    // These degrade nothing, but what runs is not what was asked for.
+    let warnings =
+        [Reason::ReplicasIgnored, Reason::NodeDraining, Reason::RolloutWaiting, Reason::NoGateway];
     condition.status == bad && condition.reason != "Observing"
+        || warnings.iter().any(|reason| reason.as_str() == condition.reason)
 }
 
 fn decision(scale: &Scale, now: Timestamp) -> Vec<String> {
@@ -297,6 +304,15 @@ Target      Deployment vllm, in mode Observe
 Replicas    6 ready of 6; Weir recommends 2
 ";
         assert!(super::detail(autoscaler, now()).starts_with(expected));
+    }
+
+    #[test]
+    fn the_fleet_shows_a_warning_that_degrades_nothing() {
+        let mut model = chat();
+        let ignored = &mut model.status.as_mut().unwrap().conditions[1];
+        (ignored.type_, ignored.status) = ("Degraded".into(), "False".into());
+        ignored.reason = Reason::ReplicasIgnored.to_string();
+        assert!(fleet(&[model], true, now()).contains("team/chat: Degraded=False"));
     }
 
     #[test]

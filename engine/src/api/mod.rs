@@ -53,7 +53,8 @@ pub(crate) fn router(server: Server) -> Router {
         .route("/health", get(health))
         .route("/metrics", get(metrics))
         .fallback(async || {
-            let message = "there is no such route; the OpenAI API is under /v1";
+            let message = "there is no such route; this engine serves /v1/chat/completions, \
+                           /v1/completions, /v1/embeddings and /v1/models";
             ApiError::new(StatusCode::NOT_FOUND, "unknown_route", message)
         })
         .method_not_allowed_fallback(async || {

@@ -55,8 +55,11 @@ pub(super) fn overdue(view: &View) -> Option<Problem> {
 
 pub(super) fn under_way(view: &View) -> Option<Problem> {
     let (pod, node) = cordoned_for(view, Duration::ZERO)?;
-    let message =
+    let mut message =
         format!("Pod {pod} is on cordoned node {node}, and leaves once a replacement is Ready.");
+    if let Some((_, cause)) = view.pods().find_map(super::pod_faults::unschedulable) {
+        message = format!("{message} {cause}");
+    }
     Some((Reason::NodeDraining, message))
 }
 

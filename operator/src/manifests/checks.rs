@@ -1,7 +1,7 @@
 //! Mistakes in a spec that the API server or the engine would report late, or obscurely.
 
 use serde_json::Value;
-use weir_crds::Model;
+use weir_crds::{ENGINE_PORT, Model};
 
 use super::InvalidSpec;
 use crate::text::clipped;
@@ -11,6 +11,9 @@ const SUFFIXES: [&str; 16] =
 
 pub(super) fn check(model: &Model, template: &Value) -> Result<(), InvalidSpec> {
     check_quantities(&template["spec"])?;
+    if port(&model.spec.engine.args).is_some_and(|port| port.parse() != Ok(ENGINE_PORT)) {
+        return Err(InvalidSpec::Port);
+    }
     let is_served = |name: &String| model.served_names().contains(name);
     let adapter = lora_adapters(&model.spec.engine.args).find(is_served);
     adapter.map_or(Ok(()), |name| Err(InvalidSpec::AdapterAsServedName(name)))
@@ -27,11 +30,17 @@ fn check_quantities(pod: &Value) -> Result<(), InvalidSpec> {
     let volumes = items("volumes");
     let sizes = volumes.map(|it| ("emptyDir.sizeLimit".to_owned(), &it["emptyDir"]["sizeLimit"]));
     for (field, amount) in resources.chain(sizes) {
-        if let Some(text) = amount.as_str().filter(|text| !is_quantity(text.trim())) {
+        if let Some(text) = amount.as_str().filter(|text| !suits(&field, text.trim())) {
             return Err(InvalidSpec::Quantity { field, text: clipped(text, 32) });
         }
     }
     Ok(())
+}
+
+/// `512m` of memory is half a byte, and no container starts in that.
+fn suits(field: &str, text: &str) -> bool {
+    let is_millibytes = text.strip_suffix('m').is_some_and(|it| it.parse::<u16>().is_ok());
+    is_quantity(text) && !(field == "resources.limits.memory" && is_millibytes)
 }
 
 fn is_quantity(text: &str) -> bool {
@@ -40,6 +49,14 @@ fn is_quantity(text: &str) -> bool {
     let is_exponent = suffix.strip_prefix(['e', 'E']).is_some_and(|it| it.parse::<i32>().is_ok());
     let number = &unsigned[..unsigned.len() - suffix.len()];
     number.parse::<f64>().is_ok() && (is_exponent || SUFFIXES.contains(&suffix))
+}
+
+/// The last one counts, in every engine.
+fn port(args: &[String]) -> Option<&str> {
+    args.iter().enumerate().rev().find_map(|(at, arg)| match arg.strip_prefix("--port")? {
+        "" => args.get(at + 1).map(String::as_str),
+        rest => rest.strip_prefix('='),
+    })
 }
 
 /// The names in vLLM's `--lora-modules`, each given as `name=path` or as JSON.
@@ -70,6 +87,22 @@ mod tests {
         }
         for text in ["2GB", "2gi", "2 Gi", "2K", "Gi", "", "1.2.3", "1e", "two"] {
             assert!(!is_quantity(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_memory_limit_in_thousandths_of_a_byte_is_a_mistake_unless_kubernetes_wrote_it() {
+        assert!(!suits("resources.limits.memory", "512m"));
+        assert!(suits("resources.limits.memory", "1288490188800m"));
+        assert!(suits("resources.limits.cpu", "512m"));
+    }
+
+    #[test]
+    fn the_port_is_found_in_each_form_of_the_flag() {
+        for (args, expected) in
+            [("--port 1 --x", Some("1")), ("--port 1 --port=2", Some("2")), ("--ports 1", None)]
+        {
+            assert_eq!(port(&Vec::from_iter(args.split(' ').map(str::to_owned))), expected);
         }
     }
 
