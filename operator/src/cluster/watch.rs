@@ -109,11 +109,15 @@ impl Watches {
     fn watch_fleets(&mut self, client: &Client, config: &Config, namespace: Option<&str>) {
         let key = |(namespace, name): ObjectName| ModelKey { namespace, name };
         let autoscalers = scoped::<DeserializeGuard<Autoscaler>>(client, namespace);
-        self.spawn(autoscalers, "", Need::IfServed, move |name, autoscaler| {
-            let (key, parsed) = (key(name), autoscaler.map(|guarded| guarded.0));
+        self.spawn(autoscalers, "", Need::IfServed, move |name, guarded| {
+            let key = key(name);
             [
-                Change::Unreadable(Owner::Autoscaler, key.clone(), unreadable(parsed.as_ref())),
-                Change::Autoscaler(key, parsed.and_then(usable)),
+                Change::Unreadable(
+                    Owner::Autoscaler,
+                    key.clone(),
+                    unreadable(guarded.as_ref().map(|it| &it.0)),
+                ),
+                Change::Autoscaler(key, guarded.and_then(|it| usable(it.0))),
             ]
         });
         if config.observe_only {
@@ -125,11 +129,15 @@ impl Watches {
         });
 
         let models = scoped::<GuardedModel>(client, namespace);
-        self.spawn(models, "", Need::Always, move |name, model| {
-            let (key, parsed) = (key(name), model.map(|guarded| guarded.0));
+        self.spawn(models, "", Need::Always, move |name, guarded| {
+            let key = key(name);
             [
-                Change::Unreadable(Owner::Model, key.clone(), unreadable(parsed.as_ref())),
-                Change::Model(key, parsed.and_then(usable)),
+                Change::Unreadable(
+                    Owner::Model,
+                    key.clone(),
+                    unreadable(guarded.as_ref().map(|it| &it.0)),
+                ),
+                Change::Model(key, guarded.and_then(|it| usable(it.0))),
             ]
         });
 
