@@ -9,7 +9,7 @@ import pytest
 from harness import kube, release, traffic
 from harness.kube import CommandFailed
 from harness.model import Namespace
-from harness.paths import ROOT
+from harness.paths import ASSIGNS_USERS, ROOT
 from harness.wait import wait_for
 
 GPU_SLICE = "nvidia.com/mig-1g.10gb"
@@ -54,9 +54,11 @@ def test_the_pods_of_every_engine_pass_pod_security_and_mount_no_token(namespace
         assert "serviceAccountToken" not in json.dumps(pod.raw["spec"])
 
 
+@pytest.mark.alone  # for the cluster that assigns no users
 def test_tgis_default_image_says_that_it_needs_root_where_that_is_forbidden(namespace):
     model = namespace.model("root-tgi", engine={"type": "TGI"}, gpus=1)
-    model.wait_for_condition("Ready", "False", saying="runAsUser=0")
+    cause = "No node takes pod" if ASSIGNS_USERS else "runAsUser=0"
+    model.wait_for_condition("Ready", "False", saying=cause)
 
 
 @pytest.mark.parametrize("account", ["weir-operator", "weir-gateway"])
