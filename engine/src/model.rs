@@ -43,6 +43,8 @@ pub(crate) struct EmbeddingModel {
     pub(crate) capacity: Capacity,
     pub(crate) vocabulary: Arc<Vocabulary>,
     pub(crate) dimensions: usize,
+    /// The special token that its tokenizer puts before every text, if any.
+    pub(crate) opening_token: Option<u32>,
 }
 
 /// What the model's authors recommend in `generation_config.json`. vLLM applies it too.
@@ -191,6 +193,7 @@ impl EmbeddingModel {
         let encoder = Encoder::load(folder, device::threads(args))?;
         let vocabulary = Arc::new(Vocabulary::read(folder, encoder.vocab_size())?);
         let dimensions = encoder.dimensions();
+        let opening_token = vocabulary.encode("", true).ok().and_then(|ids| ids.first().copied());
         let limits = device::limits(args, Device::Cpu, encoder.max_input())?;
         let context = limits.max_context;
         ensure!(
@@ -216,6 +219,7 @@ impl EmbeddingModel {
             capacity,
             vocabulary,
             dimensions,
+            opening_token,
         })
     }
 }

@@ -100,9 +100,11 @@ fn parse(model: &EmbeddingModel, mut fields: Fields) -> Result<(Vec<Input>, Enco
     }
     fields.finish()?;
     // Another tokenizer's ids would give a meaningless vector. This one's can be told by their first.
-    let opening = model.vocabulary.encode("", true).ok().and_then(|ids| ids.first().copied());
-    let is_foreign = |input: &Input, id| matches!(input, Input::Tokens(ids) if ids.first().is_some_and(|&first| first != id));
-    if let Some(id) = opening.filter(|&id| inputs.iter().any(|input| is_foreign(input, id))) {
+    let first_ids = inputs.iter().filter_map(|input| match input {
+        Input::Tokens(ids) => ids.first(),
+        Input::Text(_) => None,
+    });
+    if let Some(id) = model.opening_token.filter(|id| first_ids.clone().any(|first| first != id)) {
         let rule = format_args!(
             "has token ids that do not begin with {id}, so they are another tokenizer's; \
              send text (in LangChain, set check_embedding_ctx_length=False)"
